@@ -1,0 +1,5 @@
+from .errors import Cancelled as Cancelled
+from .errors import FewShotError as FewShotError
+from .prediction import Prediction as Prediction
+from .progress import Progress as Progress
+from .segmenter import Segmenter as Segmenter

@@ -1,0 +1,9 @@
+"""The exceptions that callers are meant to catch."""
+
+
+class FewShotError(Exception):
+    """A problem that the user can mend. The message is one sentence, fit to show as it is."""
+
+
+class Cancelled(FewShotError):
+    """The caller asked a running job to stop."""

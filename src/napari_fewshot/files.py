@@ -1,0 +1,86 @@
+"""Reading and writing TIFF and PNG files."""
+
+import uuid
+from pathlib import Path
+
+import numpy as np
+import PIL.Image
+import tifffile
+
+from napari_fewshot.errors import FewShotError
+from napari_fewshot.image import Image, guess_axes
+from napari_fewshot.labels import without_channels
+
+_TIFF, _PNG = (".tif", ".tiff"), ".png"
+
+
+def read_image(path: Path, axes: str | None = None) -> Image:
+    """Read an image with the given `axes`, or else with those that the file names.
+
+    Transparency is dropped, and grey that is stored as colour becomes one channel.
+    """
+    data, stored = _read(path, keep_palette=False)
+    if axes is not None:
+        return Image(data, axes)
+    if "S" in stored and np.ptp(data, axis=stored.index("S")).max() == 0:
+        data, stored = data.take(0, stored.index("S")), stored.replace("S", "")
+    return Image(data, "".join(axis if axis in "TCYX" else "C" if axis == "S" else "Z" for axis in stored))
+
+
+def read_labels(path: Path) -> np.ndarray:
+    """Read a mask. A palette file gives its indices, not its colours."""
+    data, stored = _read(path, keep_palette=True)
+    return without_channels(data, stored.index("S")) if stored.endswith("S") else data
+
+
+def write_array(path: Path, data: np.ndarray, axes: str) -> None:
+    """Write the file whole or not at all."""
+    suffix = _suffix(path)
+    if suffix == _PNG and (data.ndim != 2 or data.dtype not in (np.uint8, np.uint16)):
+        raise FewShotError(f"{path.name}: a PNG holds one plane of labels up to 65,535, so save this as .tif.")
+    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
+    try:
+        if suffix == _PNG:
+            PIL.Image.fromarray(data).save(partial, "PNG")
+        else:
+            tifffile.imwrite(partial, data, photometric="minisblack", compression="zlib", metadata={"axes": axes})
+        partial.replace(path)
+    except OSError as error:
+        raise FewShotError(f"{path} could not be written: {error.strerror or error}.") from error
+    finally:
+        if partial.exists():
+            partial.unlink()
+
+
+def _suffix(path: Path) -> str:
+    if path.suffix.lower() not in (*_TIFF, _PNG):
+        raise FewShotError(f"{path} is not named as a TIFF or PNG file (.tif, .tiff or .png).")
+    return path.suffix.lower()
+
+
+def _read(path: Path, keep_palette: bool) -> tuple[np.ndarray, str]:
+    """The pixels, and their axes in tifffile's letters, where S holds colours."""
+    suffix = _suffix(path)
+    try:
+        return _read_png(path, keep_palette) if suffix == _PNG else _read_tiff(path)
+    except Exception as error:
+        reason = str(getattr(error, "strerror", None) or error).rstrip(".")
+        raise FewShotError(f"{path} could not be read: {reason}.") from error
+
+
+def _read_png(path: Path, keep_palette: bool) -> tuple[np.ndarray, str]:
+    with PIL.Image.open(path) as picture:
+        plain = {"RGBA": "RGB", "LA": "L"} | ({} if keep_palette else {"P": "RGB"})
+        data = np.array(picture.convert(plain[picture.mode]) if picture.mode in plain else picture)
+    return data, "YXS"[: data.ndim]
+
+
+def _read_tiff(path: Path) -> tuple[np.ndarray, str]:
+    with tifffile.TiffFile(path) as file:
+        series, page = file.series[0], file.pages.first
+        data, axes = series.asarray(), series.axes
+        if page.photometric == tifffile.PHOTOMETRIC.RGB and axes.endswith("S"):
+            data = data[..., :3] if page.extrasamples else data
+        if not axes.endswith(("YX", "YXS", "YXC")):
+            axes = axes if {"Y", "X"} <= set(axes) else guess_axes(data.shape)
+    return data, axes

@@ -1,0 +1,1 @@
+"""Segmenting microscopy plane by plane."""

@@ -1,0 +1,68 @@
+"""Bringing planes of any type and exposure to one intensity scale."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+_PERCENTILES = (0.5, 50, 99.8)
+_SAMPLE_PIXELS = 100_000
+_CLIP = (-0.25, 1.25)
+# A plane counts as nearly empty once its range, in units of its noise, falls below this share of the supports'.
+_EMPTY_SHARE = 0.25
+_BEST_CLARITY = 100
+
+
+@dataclass(frozen=True)
+class Contrast:
+    """A channel's robust range, its median, and the typical step between neighbouring pixels."""
+
+    low: float
+    median: float
+    high: float
+    noise: float
+
+    @classmethod
+    def of(cls, channel: np.ndarray) -> "Contrast":
+        step = max(1, int((channel.size / _SAMPLE_PIXELS) ** 0.5))
+        sample = channel[::step, ::step].astype(np.float64)
+        beside = channel[::step, 1::step].astype(np.float64)
+        with np.errstate(invalid="ignore"):
+            steps = np.abs(sample[:, : beside.shape[1]] - beside)
+        sample, steps = sample[np.isfinite(sample)], steps[np.isfinite(steps)]
+        if not sample.size:
+            return cls(0, 0, 0, 0)
+        low, median, high = np.percentile(sample, _PERCENTILES)
+        if high == low:  # a few small objects on a flat ground
+            finite = channel[np.isfinite(channel)]
+            low, high = finite.min(), finite.max()
+        noise = np.minimum(steps, float(high) - float(low)).mean() if steps.size else 0
+        return cls(float(low), float(median), float(high), float(noise))
+
+    @property
+    def clarity(self) -> float:
+        """The range in units of the noise, which neither gain nor offset changes."""
+        return min(_BEST_CLARITY, (self.high - self.low) / self.noise) if self.noise else 0
+
+    def window(self, reference: "Contrast") -> tuple[float, float]:
+        """The value that becomes 0, and the span that becomes 1.
+
+        That is the channel's own range, unless it holds little but noise. Then the noise is kept small,
+        and moved to where the `reference` has its median, so that an empty field stays empty.
+        """
+        span = self.high - self.low
+        least = _EMPTY_SHARE * reference.clarity * self.noise
+        if span > 0 and span >= least:
+            return self.low, span
+        ground = (reference.median - reference.low) / ((reference.high - reference.low) or 1)
+        least = least or 1
+        return self.low - ground * (least - span), least
+
+
+def rescale(plane: np.ndarray, windows: tuple[tuple[float, float], ...], fill: list[float]) -> np.ndarray:
+    """Apply a window to each channel of (C, H, W). Pixels that are not finite count as the channel's `fill`."""
+    result = np.empty(plane.shape, np.float32)
+    for out, channel, (low, span), value in zip(result, plane, windows, fill, strict=True):
+        if channel.dtype.kind == "f":
+            channel = np.where(np.isfinite(channel), channel, value)
+        np.clip((channel - np.float64(low)) / span, *_CLIP, out=out)
+    return result

@@ -1,0 +1,44 @@
+"""The frozen features of tiles, each computed once while it fits in the cache."""
+
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from napari_fewshot.device import Hardware
+from napari_fewshot.features.cache import FeatureCache
+from napari_fewshot.features.embedding import Embedding, stack_levels
+from napari_fewshot.features.encoders import TRANSFORMER_BLOCKS, FrozenEncoders
+from napari_fewshot.planes.plane import PaintedTile, PlaneTile
+from napari_fewshot.progress import Monitor, Progress
+
+
+class TileFeatures:
+    """Loads the encoders when they are first needed, and caches what they and an embedding compute."""
+
+    def __init__(self, hardware: Hardware, weights: Path | None, cache_bytes: int) -> None:
+        self.hardware, self.weights, self.cache = hardware, weights, FeatureCache(cache_bytes)
+        self._encoders: FrozenEncoders | None = None
+
+    def learn_embedding(self, tiles: list[PaintedTile], seed: int, monitor: Monitor) -> Embedding:
+        def levels(index: int) -> list[Tensor]:
+            monitor.report(Progress("Reading the supports", index / len(tiles)))
+            return self._levels(tiles[index], monitor)
+
+        return Embedding(map(levels, range(len(tiles))), len(tiles), torch.Generator().manual_seed(seed))
+
+    def grid(self, tile: PlaneTile, embedding: Embedding, monitor: Monitor) -> Tensor:
+        """All levels on the finest grid, as (h, w, D)."""
+        return stack_levels(self._projected(tile, embedding, monitor))
+
+    def context(self, tile: PlaneTile, embedding: Embedding, monitor: Monitor) -> Tensor:
+        """The transformer's levels on their own grid, as (D, h, w)."""
+        return torch.cat(self._projected(tile, embedding, monitor)[-len(TRANSFORMER_BLOCKS) :], -1).permute(2, 0, 1)
+
+    def _projected(self, tile: PlaneTile, embedding: Embedding, monitor: Monitor) -> list[Tensor]:
+        monitor.check()
+        return self.cache.get((tile.key, embedding), lambda: embedding.project(self._levels(tile, monitor)))
+
+    def _levels(self, tile: PlaneTile, monitor: Monitor) -> list[Tensor]:
+        encoders = self._encoders = self._encoders or FrozenEncoders(self.hardware, self.weights, monitor)
+        return self.cache.get(tile.key, lambda: encoders.levels(tile.pixels, monitor))

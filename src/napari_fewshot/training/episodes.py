@@ -1,0 +1,124 @@
+"""Episodes for planes: augmented crops in two halves that share no labelled pixel."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from napari_fewshot.labels import UNKNOWN
+
+CROP, CROPS = 128, 8
+_ZOOM, _STRETCH = 0.3, 0.12  # as natural logarithms
+_GAIN, _OFFSET, _TINT, _GAMMA, _NOISE = 0.25, 0.12, 0.1, 0.3, 0.04
+_CENTRES = 4096
+
+
+@dataclass(frozen=True)
+class Example:
+    """A tile to learn from. `paint` is what the user gave; `target` may add guesses where that is unknown."""
+
+    pixels: Tensor  # (C, H, W)
+    context: Tensor  # (D, h, w), frozen features on a coarser grid
+    paint: Tensor  # (H, W)
+    target: Tensor  # (H, W)
+
+
+@dataclass(frozen=True)
+class Episode:
+    pixels: Tensor
+    context: Tensor
+    paint: Tensor
+    target: Tensor
+
+
+class Episodes:
+    """Draws batches in which each half may serve as the support of the other.
+
+    A random line through the objects cuts every example in two, and each half of the batch keeps only
+    the labels on its own side. So no pixel is scored by a posterior that has seen its label.
+    """
+
+    def __init__(self, examples: list[Example], generator: torch.Generator) -> None:
+        self._examples, self._generator = examples, generator
+        self._labels = [torch.stack([example.paint, example.target]).float() - UNKNOWN for example in examples]
+        self._stride = examples[0].pixels.shape[1] // examples[0].context.shape[1]
+        places = [self._places(example.target.cpu()) for example in examples]
+        self._middles = [self._middle(own) for own in places]
+        # Per label, rows of (example, x, y) on which a crop may be centred.
+        self._centres = [
+            torch.cat([F.pad(own[label], (1, 0), value=index) for index, own in enumerate(places) if label in own])
+            for label in sorted({label for own in places for label in own})
+        ]
+
+    def draw(self) -> Episode:
+        angle = float(self._uniform(math.pi))
+        normal = torch.tensor([math.cos(angle), math.sin(angle)])
+        crops = [self._crop(normal * side, slot) for side in (1, -1) for slot in range(CROPS // 2)]
+        pixels, context, labels = (torch.stack(part) for part in zip(*crops, strict=True))
+        labels = (labels + UNKNOWN).to(torch.int8)
+        return Episode(self._relight(pixels), context, labels[:, 0], labels[:, 1])
+
+    def _crop(self, normal: Tensor, slot: int) -> tuple[Tensor, Tensor, Tensor]:
+        # Every other crop lies on an object, of each class equally often.
+        label = 0 if slot % 2 else -1 - int(self._integers(max(1, len(self._centres) - 1), 1))
+        candidates = self._centres[label][self._integers(len(self._centres[label]), 16)]
+        middles = torch.stack(self._middles)[candidates[:, 0].long()]
+        choice = int(((candidates[:, 1:] - middles) @ normal > 0).byte().argmax())
+        index, centre = int(candidates[choice, 0]), candidates[choice, 1:] + self._uniform(CROP / 4, 2)
+        example, matrix = self._examples[index], self._warp()
+        device = example.pixels.device
+        fine, coarse = (_offsets(step, device) @ matrix.to(device) + centre.to(device) for step in (1, self._stride))
+        size = torch.tensor(example.paint.shape[::-1], device=device)
+
+        def sample(source: Tensor, places: Tensor, mode: str, padding: str) -> Tensor:
+            return F.grid_sample(source[None], (2 * places / size - 1)[None], mode, padding, align_corners=False)[0]
+
+        # Judging by the pixel that is sampled puts each pixel on exactly one side.
+        own_side = (fine.floor() + 0.5 - middles[choice].to(device)) @ normal.to(device) > 0
+        return (
+            sample(example.pixels, fine, "bilinear", "reflection"),
+            sample(example.context, coarse, "bilinear", "reflection"),
+            sample(self._labels[index], fine, "nearest", "zeros") * own_side,
+        )
+
+    def _warp(self) -> Tensor:
+        """A random rotation, mirroring, zoom and stretch."""
+        angle = float(self._uniform(math.pi))
+        rotation = torch.tensor([[math.cos(angle), math.sin(angle)], [-math.sin(angle), math.cos(angle)]])
+        return (self._uniform(_ZOOM) + self._uniform(_STRETCH, 2, 1)).exp() * self._uniform(1, 2, 1).sign() * rotation
+
+    def _relight(self, pixels: Tensor) -> Tensor:
+        def each(reach: float, channels: int = 1) -> Tensor:
+            return self._uniform(reach, len(pixels), channels, 1, 1).to(pixels.device)
+
+        tint = _TINT * (pixels.shape[1] > 1)
+        pixels = pixels.sign() * pixels.abs() ** each(_GAMMA).exp()
+        gain = (each(_GAIN) + each(tint, pixels.shape[1])).exp()
+        level = pixels.mean((2, 3), keepdim=True)
+        noise = torch.randn(pixels.shape[1:], generator=self._generator).to(pixels.device) * each(_NOISE).clamp(min=0)
+        return (pixels - level) * gain + level + each(_OFFSET) + each(tint, pixels.shape[1]) + noise
+
+    def _places(self, target: Tensor) -> dict[int, Tensor]:
+        places = {}
+        for label in range(int(target.max()) + 1):
+            if len(found := (target == label).nonzero().flip(1)):
+                places[label] = found[self._integers(len(found), _CENTRES)] + 0.5
+        return places
+
+    @staticmethod
+    def _middle(places: dict[int, Tensor]) -> Tensor:
+        return torch.cat([rows for label, rows in places.items() if label] or [places[0]]).mean(0)
+
+    def _uniform(self, reach: float, *shape: int) -> Tensor:
+        return (2 * torch.rand(shape, generator=self._generator) - 1) * reach
+
+    def _integers(self, limit: int, count: int) -> Tensor:
+        return torch.randint(limit, (count,), generator=self._generator)
+
+
+def _offsets(step: int, device: torch.device) -> Tensor:
+    """(x, y) of the middle of each cell of a crop, from the middle of the crop."""
+    line = torch.arange(0, CROP, step, device=device) + (step - CROP) / 2
+    return torch.stack(torch.meshgrid(line, line, indexing="xy"), -1)
