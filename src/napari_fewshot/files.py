@@ -8,7 +8,7 @@ import PIL.Image
 import tifffile
 
 from napari_fewshot.errors import FewShotError
-from napari_fewshot.image import Image, guess_axes
+from napari_fewshot.image import Image
 from napari_fewshot.labels import without_channels
 
 _TIFF, _PNG = (".tif", ".tiff"), ".png"
@@ -21,7 +21,7 @@ def read_image(path: Path, axes: str | None = None) -> Image:
     """
     data, stored = _read(path, keep_palette=False)
     if axes is not None:
-        return Image(data, axes)
+        return Image(data, axes.upper())
     if "S" in stored and np.ptp(data, axis=stored.index("S")).max() == 0:
         data, stored = data.take(0, stored.index("S")), stored.replace("S", "")
     return Image(data, "".join(axis if axis in "TCYX" else "C" if axis == "S" else "Z" for axis in stored))
@@ -36,14 +36,15 @@ def read_labels(path: Path) -> np.ndarray:
 def write_array(path: Path, data: np.ndarray, axes: str) -> None:
     """Write the file whole or not at all."""
     suffix = _suffix(path)
-    if suffix == _PNG and (data.ndim != 2 or data.dtype not in (np.uint8, np.uint16)):
+    if suffix == _PNG and (axes not in ("YX", "YXS") or data.dtype not in (np.uint8, np.uint16)):
         raise FewShotError(f"{path.name}: a PNG holds one plane of labels up to 65,535, so save this as .tif.")
+    photometric = "rgb" if axes.endswith("S") else "minisblack"
     partial = path.with_name(f".{uuid.uuid4().hex}.partial")
     try:
         if suffix == _PNG:
             PIL.Image.fromarray(data).save(partial, "PNG")
         else:
-            tifffile.imwrite(partial, data, photometric="minisblack", compression="zlib", metadata={"axes": axes})
+            tifffile.imwrite(partial, data, photometric=photometric, compression="zlib", metadata={"axes": axes})
         partial.replace(path)
     except OSError as error:
         raise FewShotError(f"{path} could not be written: {error.strerror or error}.") from error
@@ -81,6 +82,4 @@ def _read_tiff(path: Path) -> tuple[np.ndarray, str]:
         data, axes = series.asarray(), series.axes
         if page.photometric == tifffile.PHOTOMETRIC.RGB and axes.endswith("S"):
             data = data[..., :3] if page.extrasamples else data
-        if not axes.endswith(("YX", "YXS", "YXC")):
-            axes = axes if {"Y", "X"} <= set(axes) else guess_axes(data.shape)
     return data, axes

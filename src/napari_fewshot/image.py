@@ -16,10 +16,12 @@ class Image:
     """`data` is anything that slices like a NumPy array; it is read a plane at a time.
 
     `axes` has a letter per axis: Y and X span a plane, C holds channels, and Z and T stack planes.
+    With `has_alpha`, the last channel is transparency, which planes leave out.
     """
 
     data: Any
     axes: str
+    has_alpha: bool = False
 
     def __post_init__(self) -> None:
         shape = tuple(self.data.shape)
@@ -56,7 +58,8 @@ class Image:
         """The plane as (channels, rows, columns). Rows and columns keep their order in `data`."""
         plane = np.asarray(self.data[self.key(index)])
         kept = [axis for axis in self.axes if axis not in "TZ"]
-        return np.moveaxis(plane, kept.index("C"), 0) if "C" in kept else plane[None]
+        channels = np.moveaxis(plane, kept.index("C"), 0) if "C" in kept else plane[None]
+        return channels[:-1] if self.has_alpha else channels
 
     def _sizes(self, letters: str) -> tuple[int, ...]:
         return tuple(size for axis, size in zip(self.axes, self.data.shape, strict=True) if axis in letters)

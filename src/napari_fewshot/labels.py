@@ -11,7 +11,9 @@ MAX_CLASSES = 32
 BACKGROUND_STROKE = 254
 
 
-def split_paint(paint: np.ndarray, complete: bool, background: int = BACKGROUND_STROKE) -> tuple[np.ndarray, np.ndarray]:
+def split_paint(
+    paint: np.ndarray, complete: bool | np.ndarray, background: int = BACKGROUND_STROKE
+) -> tuple[np.ndarray, np.ndarray]:
     """Return a painted plane's labels and known pixels. Unless it is `complete`, only its strokes are known."""
     return np.where(paint == background, 0, paint), (paint != 0) | complete
 

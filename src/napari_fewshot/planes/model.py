@@ -84,7 +84,9 @@ class PlaneModel:
                 network, posterior = fit.tuned
                 for value, vote in zip(network.classes, network.log_odds(tile, posterior, monitor), strict=True):
                     if value in fit.classes:
-                        odds[fit.classes.index(value)].lerp_(vote.clamp(-_NETWORK_BOUND, _NETWORK_BOUND), _NETWORK_SHARE)
+                        odds[fit.classes.index(value)].lerp_(
+                            vote.clamp(-_NETWORK_BOUND, _NETWORK_BOUND), _NETWORK_SHARE
+                        )
             return torch.cat([_probabilities(odds)[1:], mean, fit.instant.variance(grid)]).cpu()
 
         return blend(maps, plane.tiles, TILE_OVERLAP)[:, : plane.shape[0], : plane.shape[1]].numpy()

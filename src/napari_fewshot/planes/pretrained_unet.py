@@ -20,6 +20,10 @@ class PretrainedEncoder(nn.Module):
     def __init__(self, convnet: nn.Module, channels: int, context: int) -> None:
         super().__init__()
         self.convnet = convnet
+        # The gradients of the 7x7 depthwise filters would take a quarter of a step on a CPU.
+        for module in convnet.modules():
+            if isinstance(module, nn.Conv2d) and module.groups > 1:
+                module.requires_grad_(False)
         self.stem = convolutions(channels, _STEM, 1, stride=2)
         widths = convnet.feature_info.channels()  # type: ignore[union-attr, operator]
         self.norms = nn.ModuleList(nn.BatchNorm2d(width) for width in widths)

@@ -67,7 +67,9 @@ class TunedNetwork:
             levels = [self._encode(examples[i].pixels, examples[i].context) for i in checked]
             groups = [self._observe(own[-1], examples[i].paint) for own, i in zip(levels, checked, strict=True)]
             posterior = self._condition(groups, seed)
-            logits = torch.cat([self._decode(own, posterior)[:, held[i]] for own, i in zip(levels, checked, strict=True)], 1)
+            logits = torch.cat(
+                [self._decode(own, posterior)[:, held[i]] for own, i in zip(levels, checked, strict=True)], 1
+            )
             truth = torch.cat([whole[i].target[held[i]] for i in checked])
             return float(cross_entropy_and_dice(logits[None], truth[None])[1])
 
@@ -105,7 +107,8 @@ class TunedNetwork:
     def _levels(self, tile: PlaneTile, flip: tuple[int, ...], monitor: Monitor) -> list[Tensor]:
         context = self._features.context(tile, self._embedding, monitor)
         return self._features.cache.get(
-            (tile.key, self._key, flip), lambda: self._encode(tile.pixels.to(context.device).flip(flip), context.flip(flip))
+            (tile.key, self._key, flip),
+            lambda: self._encode(tile.pixels.to(context.device).flip(flip), context.flip(flip)),
         )
 
     def _encode(self, pixels: Tensor, context: Tensor) -> list[Tensor]:

@@ -1,0 +1,26 @@
+"""The `fewshot` command."""
+
+import sys
+
+import typer
+
+from napari_fewshot.cli.demo import demo
+from napari_fewshot.cli.gui import gui
+from napari_fewshot.cli.segment import segment
+from napari_fewshot.errors import FewShotError
+
+app = typer.Typer(
+    help="Segment microscopy images from a few painted masks.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+for command in (gui, segment, demo):
+    app.command()(command)
+
+
+def main() -> None:
+    try:
+        app()
+    except FewShotError as error:
+        sys.exit(str(error))

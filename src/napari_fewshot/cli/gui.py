@@ -1,0 +1,36 @@
+"""`fewshot gui`."""
+
+import os
+import sys
+from pathlib import Path
+from types import ModuleType
+from typing import Annotated
+
+import typer
+
+from napari_fewshot.errors import FewShotError
+from napari_fewshot.files import read_image
+
+
+def gui(files: Annotated[list[Path] | None, typer.Argument(help="TIFF or PNG images to open.")] = None) -> None:
+    """Open napari with the panel."""
+    images = [(file.stem, read_image(file)) for file in files or []]
+    launcher().run(images)
+
+
+def has_display() -> bool:
+    return sys.platform != "linux" or bool(os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY"))
+
+
+def launcher() -> ModuleType:
+    """Import what starts napari."""
+    if not has_display():
+        raise FewShotError("There is no display to open napari on: 'fewshot segment' works without one.")
+    if sys.platform == "win32":
+        import torch  # noqa: F401  (its DLLs can fail to load after Qt's)
+
+    try:
+        from napari_fewshot.gui import launch
+    except ImportError as error:
+        raise FewShotError(f"napari cannot start ({error}): if Qt is missing, run 'pip install PyQt6'.") from error
+    return launch

@@ -1,0 +1,1 @@
+"""The napari panel. No other package imports napari or Qt."""

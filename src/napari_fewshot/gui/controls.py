@@ -1,0 +1,39 @@
+"""Small controls that several sections of the panel share."""
+
+from collections.abc import Callable
+from typing import Any
+
+from magicgui.widgets import ComboBox
+from qtpy.QtWidgets import QComboBox, QHBoxLayout, QPushButton, QWidget
+
+
+def button(text: str, tip: str, clicked: Callable[[], object]) -> QPushButton:
+    result = QPushButton(text)
+    result.setToolTip(tip)
+    result.clicked.connect(lambda: clicked())
+    return result
+
+
+def row(*widgets: QWidget) -> QHBoxLayout:
+    layout = QHBoxLayout()
+    for widget in widgets:
+        layout.addWidget(widget)
+    return layout
+
+
+def layer_box(tip: str) -> ComboBox:
+    """A choice of layers whose long names do not widen the panel."""
+    box = ComboBox(tooltip=tip)
+    box.native.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)
+    box.native.setMinimumContentsLength(8)
+    return box
+
+
+def offer(box: ComboBox, choices: list[tuple[str, Any]], value: Any) -> None:
+    """Show `choices` with `value` chosen, without that counting as the user's choice."""
+    with box.changed.blocked():
+        if choices != [(box.native.itemText(i), layer) for i, layer in enumerate(box.choices)]:
+            box.choices = ()
+            box.choices = choices
+        if choices:
+            box.value = value

@@ -1,0 +1,83 @@
+"""The painted planes of a Labels layer, which are the supports."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from napari import layers
+
+from napari_fewshot.errors import FewShotError
+from napari_fewshot.gui.source import Source, full_resolution
+from napari_fewshot.image import Image, PlaneIndex
+from napari_fewshot.labels import BACKGROUND_STROKE, label_values
+
+# Up to this many pixels, every plane is looked at after every stroke.
+_QUICK_TO_SCAN = 100_000_000
+
+
+@dataclass(eq=False)
+class PaintedPlane:
+    """`paint` is a copy that is replaced and never changed, so a worker may read it while the user paints on."""
+
+    paint: np.ndarray
+    values: list[int]
+    enabled: bool = True
+    chosen_complete: bool | None = None
+
+    @property
+    def complete(self) -> bool:
+        """What the user chose or else, as in the papers, whether the plane has only class paint."""
+        return BACKGROUND_STROKE not in self.values if self.chosen_complete is None else self.chosen_complete
+
+
+class Paint:
+    def __init__(self, layer: layers.Labels, source: Source) -> None:
+        self.layer, self._source = layer, source
+        self.planes: dict[PlaneIndex, PaintedPlane] = {}
+        self._seen: set[PlaneIndex] = set()
+        self._layout: object = None
+
+    def scan(self, in_view: PlaneIndex, thorough: bool) -> None:
+        """Bring `planes` up to date. In a huge layer, only a `thorough` scan looks beyond where paint is likely."""
+        try:
+            array = self._array()
+        except FewShotError:
+            self.planes, self._layout = {}, None
+            raise
+        layout = id(array.data), array.axes
+        if layout != self._layout:
+            self._layout, self._seen, thorough = layout, set(), True
+        in_memory = isinstance(array.data, np.ndarray) and array.data.size <= _QUICK_TO_SCAN
+        planes = {}
+        for index in array.indices() if thorough or in_memory else sorted(self._seen | {in_view}):
+            channels = array.plane(index)
+            if not channels.any():
+                continue
+            paint, plane = channels.max(0), self.planes.get(index)
+            if plane is None:
+                plane = PaintedPlane(paint, label_values(paint))
+            elif not np.array_equal(plane.paint, paint):
+                plane.paint, plane.values = paint, label_values(paint)
+            planes[index] = plane
+        self.planes = planes
+        self._seen |= planes.keys()
+
+    def erase(self, index: PlaneIndex) -> None:
+        """Clear a plane as one step in the layer's undo history."""
+        array = self._array()
+        if self.layer.multiscale or not isinstance(array.data, np.ndarray):
+            raise FewShotError(f"'{self.layer.name}' is not in memory and is left alone: switch the support off.")
+        key = array.key(index)
+        found = iter(places := np.nonzero(array.data[key]))
+        self.layer.data_setitem(
+            tuple(next(found) if isinstance(at, slice) else np.full(len(places[0]), at) for at in key), 0
+        )
+
+    def _array(self) -> Image:
+        data, grid = full_resolution(self.layer), self._source.grid
+        for shape, axes in ((self._source.shape, grid.axes), (grid.spatial_shape, grid.spatial_axes)):
+            if tuple(data.shape) == shape:
+                return Image(data, axes)
+        raise FewShotError(
+            f"'{self.layer.name}' has shape {tuple(data.shape)}, but '{self._source.layer.name}' has "
+            f"{grid.spatial_shape}: choose labels that match the image."
+        )

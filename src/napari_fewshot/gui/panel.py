@@ -1,0 +1,55 @@
+"""The dock widget, which lays out the sections in the order of the work."""
+
+from napari import Viewer
+from qtpy.QtCore import QEvent, QSize, Qt
+from qtpy.QtWidgets import QFrame, QScrollArea, QVBoxLayout, QWidget
+
+from napari_fewshot.gui.controller import Controller
+from napari_fewshot.gui.image_section import ImageSection
+from napari_fewshot.gui.paint_section import PaintSection
+from napari_fewshot.gui.run_section import RunSection
+from napari_fewshot.gui.settings_section import SettingsSection
+from napari_fewshot.gui.support_section import SupportSection
+
+_WELCOME = "Paint a few objects and some background, then click Predict."
+
+
+class Panel(QScrollArea):
+    def __init__(self, napari_viewer: Viewer) -> None:
+        super().__init__()
+        self.controller = Controller(napari_viewer)
+        self.image = ImageSection(self.controller)
+        self.paint = PaintSection(self.controller)
+        self.supports = SupportSection(self.controller)
+        self.run = RunSection(self.controller)
+        self.settings = SettingsSection(self.controller)
+        self.content = QWidget()
+        self.content.setStyleSheet("QGroupBox {padding: 0; padding-top: 6px}")
+        layout = QVBoxLayout(self.content)
+        layout.setContentsMargins(4, 0, 4, 0)
+        layout.setSpacing(2)
+        for section in (self.image, self.paint, self.supports, self.run):
+            layout.addWidget(section, stretch=int(section is self.supports))
+            if inner := section.layout():
+                inner.setContentsMargins(6, 6, 6, 5)
+                inner.setSpacing(4)
+        layout.addWidget(self.settings)
+        self.setWidget(self.content)
+        self.setWidgetResizable(True)
+        self.setFrameShape(QFrame.Shape.NoFrame)
+        self.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
+        self.controller.said.emit(_WELCOME, False)
+        self.controller.project.refresh()
+
+    def minimumSizeHint(self) -> QSize:
+        return QSize(self.content.minimumSizeHint().width() + 16, 200)
+
+    def sizeHint(self) -> QSize:
+        return QSize(self.minimumSizeHint().width(), 900)
+
+    def event(self, event: QEvent | None) -> bool:
+        # napari closes a dock by taking its widget's parent away, and sends no close event.
+        kind = event and event.type()
+        if kind == QEvent.Type.Close or (kind == QEvent.Type.ParentChange and self.parent() is None):
+            self.controller.close()
+        return super().event(event)

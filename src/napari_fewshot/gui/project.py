@@ -1,0 +1,211 @@
+"""Everything that the user has chosen and painted, kept in step with the viewer."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from napari import Viewer, layers
+from qtpy.QtCore import QObject, QTimer, Signal
+
+from napari_fewshot.errors import FewShotError
+from napari_fewshot.gui.classes import Classes
+from napari_fewshot.gui.engine import SupportRequest
+from napari_fewshot.gui.paint import PaintedPlane
+from napari_fewshot.gui.results import MASK
+from napari_fewshot.gui.source import GEOMETRY
+from napari_fewshot.gui.workspace import METADATA, Workspace
+from napari_fewshot.image import PlaneIndex
+from napari_fewshot.labels import BACKGROUND_STROKE, classes_among
+
+_SETTLE_MS = 30
+_LAYER_EVENTS = ("paint", "set_data", "data", "name", *GEOMETRY)
+
+
+class Project(QObject):
+    """napari announces some edits early and others not at all, so any event leads to one look at the whole state."""
+
+    changed = Signal()
+
+    def __init__(self, viewer: Viewer) -> None:
+        super().__init__()
+        self.viewer = viewer
+        self.classes = Classes()
+        self.classes.add()
+        self.workspaces: list[Workspace] = []
+        self.active: Workspace | None = None
+        self.shown = MASK
+        self.problem: str | None = None
+        self._emitters: list[Any] = []
+        self.closed = False
+        self._timer = QTimer(self)
+        self._timer.setSingleShot(True)
+        self._timer.timeout.connect(self.refresh)
+
+    def images(self) -> list[layers.Image]:
+        """The layers that can be segmented."""
+        results = [layer for workspace in self.workspaces for layer in workspace.results.layers.values()]
+        return [layer for layer in self.viewer.layers if isinstance(layer, layers.Image) and layer not in results]
+
+    def supports(self) -> Iterator[tuple[Workspace, PlaneIndex, PaintedPlane]]:
+        for workspace in self.workspaces:
+            for index, plane in workspace.paint.planes.items() if workspace.paint else ():
+                yield workspace, index, plane
+
+    def require_active(self) -> Workspace:
+        if self.active is None:
+            raise FewShotError("Open an image first, or try File > Open Sample > Few-shot segmentation.")
+        return self.active
+
+    def support_requests(self) -> tuple[SupportRequest, ...]:
+        """The supports that are switched on, or the reason why there are none to use."""
+        self.require_active()
+        if self.problem:
+            raise FewShotError(self.problem)
+        requests = tuple(
+            SupportRequest(workspace.source.pixels(), index, plane.complete, plane.paint)
+            for workspace, index, plane in self.supports()
+            if plane.enabled
+        )
+        if not requests and any(self.supports()):
+            raise FewShotError("All supports are switched off: tick at least one.")
+        if not requests:
+            raise FewShotError("There are no supports yet: pick a brush and paint a few objects.")
+        return requests
+
+    def choose_image(self, layer: layers.Image) -> None:
+        """Work on `layer`, and hide the image that was in hand."""
+        self._activate(layer)
+        self.refresh()
+
+    def choose_labels(self, layer: layers.Labels | None) -> None:
+        """Take the active image's supports from `layer` or, for None, from a new paint layer."""
+        active = self.require_active()
+        for workspace in self.workspaces:
+            if layer is not None and workspace.results.layers.get(MASK) is layer:
+                workspace.results.hand_over_mask()
+            if workspace is not active and workspace.paint and workspace.paint.layer is layer:
+                workspace.use_labels(None)
+        active.use_labels(layer)
+        active.paint_layer()
+        self.refresh()
+
+    def choose_channels(self, channels: list[layers.Image]) -> None:
+        self.require_active().source.channels = channels
+        for layer in channels:
+            layer.visible = True
+        self.refresh()
+
+    def pick_brush(self, value: int) -> None:
+        """Put the brush for a class, or for the background, in the user's hand."""
+        active = self.require_active()
+        layer = active.paint_layer()
+        active.source.turn_face_on(self.viewer)
+        if not layer.editable:
+            raise FewShotError(f"napari cannot paint on '{layer.name}': choose a new paint layer.")
+        try:
+            layer.selected_label = value
+        except ValueError as error:
+            raise FewShotError(f"'{layer.name}' is of type {layer.dtype}, which cannot hold {value}.") from error
+        layer.visible, layer.mode = True, "paint"
+        self.viewer.layers.selection.active = layer
+        self.refresh()
+
+    def go_to(self, workspace: Workspace, index: PlaneIndex) -> None:
+        self.choose_image(workspace.source.layer)
+        workspace.source.go_to(self.viewer, index)
+
+    def show_result(self, kind: str) -> None:
+        self.shown = kind
+        if self.active is not None:
+            self.active.show_result(kind)
+
+    def restyle(self) -> None:
+        for workspace in self.workspaces:
+            workspace.restyle()
+        self.refresh()
+
+    def refresh_soon(self, event: object = None) -> None:
+        if not self.closed:
+            self._timer.start(_SETTLE_MS)
+
+    def refresh(self, thorough: bool = False) -> None:
+        if self.closed:
+            return
+        self._follow_layers()
+        self.problem = None
+        for workspace in self.workspaces:
+            workspace.follow_image()
+            try:
+                if workspace.paint is not None:
+                    workspace.paint.scan(workspace.source.in_view(self.viewer), thorough)
+                workspace.source.pixels()
+            except FewShotError as error:
+                if workspace is self.active or workspace.paint is not None:
+                    self.problem = str(error)
+        self._adopt_classes()
+        events = self.viewer.layers.events, self.viewer.dims.events
+        emitters = [events[0].inserted, events[0].removed, events[1].point, events[1].order, events[1].ndisplay]
+        for layer in self.viewer.layers:
+            emitters += [layer.events[name] for name in (*_LAYER_EVENTS, "selected_label") if name in layer.events]
+        self._listen(emitters)
+        self.changed.emit()
+
+    def close(self) -> None:
+        self.closed = True
+        self._timer.stop()
+        self._listen([])
+
+    def _follow_layers(self) -> None:
+        images = self.images()
+        self.workspaces = [workspace for workspace in self.workspaces if workspace.source.layer in images]
+        if self.active not in self.workspaces:
+            self.active = None
+        # Paint that came with its image, from a sample or an earlier panel, is taken up unasked.
+        used = [workspace.paint.layer for workspace in self.workspaces if workspace.paint]
+        owners = [layer.metadata.get(METADATA, {}).get("image") for layer in self.viewer.layers if layer not in used]
+        for layer in images:
+            if layer.name in owners and self._workspace(layer) is None:
+                self._activate(layer)
+        if self.active is None and images:
+            selected = self.viewer.layers.selection.active
+            self._activate(selected if selected in images else images[0])
+
+    def _workspace(self, layer: layers.Image) -> Workspace | None:
+        return next((workspace for workspace in self.workspaces if workspace.source.layer is layer), None)
+
+    def _activate(self, layer: layers.Image) -> None:
+        workspace = self._workspace(layer)
+        if workspace is None:
+            self.workspaces.append(workspace := Workspace(self.viewer, layer, self.classes))
+            workspace.restyle()
+        if workspace is self.active:
+            return
+        if self.active is not None:
+            self.active.set_visible(False, self.shown)
+            self.active.drop_unused_paint()
+        self.active = workspace
+        workspace.set_visible(True, self.shown)
+        try:
+            workspace.source.pixels()
+        except FewShotError:
+            return  # `refresh` reports it
+        workspace.paint_layer()
+
+    def _adopt_classes(self) -> None:
+        """Give every painted value a class."""
+        values = {value for _, _, plane in self.supports() for value in plane.values} - {BACKGROUND_STROKE}
+        try:
+            new = [value for value in classes_among(values) if value not in self.classes]
+        except FewShotError as error:
+            self.problem = str(error)
+            return
+        for value in new:
+            self.classes.add(value)
+        for workspace in self.workspaces if new else ():
+            workspace.restyle()
+
+    def _listen(self, emitters: list[Any]) -> None:
+        for emitter in set(self._emitters) - set(emitters):
+            emitter.disconnect(self.refresh_soon)
+        for emitter in set(emitters) - set(self._emitters):
+            emitter.connect(self.refresh_soon)
+        self._emitters = emitters

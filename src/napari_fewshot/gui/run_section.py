@@ -1,0 +1,82 @@
+"""Step 3 of the panel: Predict and Fine-tune, their progress, and what to show of the result."""
+
+from functools import partial
+
+from magicgui.widgets import FloatSlider, RadioButtons
+from qtpy.QtCore import Qt
+from qtpy.QtWidgets import QCheckBox, QGroupBox, QLabel, QProgressBar, QVBoxLayout
+
+from napari_fewshot.gui.controller import Controller
+from napari_fewshot.gui.controls import button, row
+from napari_fewshot.gui.loss_curve import LossCurve
+from napari_fewshot.gui.results import MASK, MEAN, VARIANCE
+from napari_fewshot.progress import Progress
+
+_SHOW_TIP = "GP mean: near 1 on objects, 0 on background. GP variance: high where nothing like it is painted."
+
+
+class RunSection(QGroupBox):
+    def __init__(self, controller: Controller) -> None:
+        super().__init__("3  Segment")
+        self._controller = controller
+        self.predict = button("Predict", "Segment the plane in view", controller.predict)
+        self.predict_all = button("Predict all", "Segment every plane", partial(controller.predict, everything=True))
+        self.live = QCheckBox("Live")
+        self.live.setToolTip("Predict the plane in view again after each stroke, undo or move of a slider")
+        self.fine_tune = button(
+            "Fine-tune", "Train a GP-UNet on the supports, for about a minute", controller.fine_tune
+        )
+        self.discard = button("Discard tuning", "Go back to the untrained model", controller.discard_fine_tuning)
+        self.cancel = button("Cancel", "Stop, and keep the previous model", controller.cancel)
+        self.progress = QProgressBar()
+        self.progress.setRange(0, 1000)
+        self.progress.setTextVisible(False)
+        self.curve = LossCurve()
+        self.curve.hide()
+        self.status = QLabel()
+        self.status.setTextFormat(Qt.TextFormat.PlainText)
+        self.status.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
+        self.status.setWordWrap(True)
+        self.status.setMinimumWidth(1)
+        choices = [("Mask", MASK), (MEAN, MEAN), (VARIANCE, VARIANCE)]
+        self.shown = RadioButtons(choices=choices, value=MASK, orientation="horizontal", tooltip=_SHOW_TIP)
+        self.shown.native.setStyleSheet("QGroupBox {border: none; margin: 0; padding: 0}")
+        self.shown.native.layout().setContentsMargins(0, 0, 0, 0)
+        self.threshold = FloatSlider(value=controller.threshold, min=0.01, max=0.99, step=0.01)
+        self.threshold.tooltip = "The probability above which a pixel belongs to an object"
+        layout = QVBoxLayout(self)
+        layout.addLayout(row(self.predict, self.predict_all, self.live))
+        layout.addLayout(row(self.fine_tune, self.discard, self.cancel))
+        for widget in (self.progress, self.curve, self.status, self.shown.native):
+            layout.addWidget(widget)
+        layout.addLayout(row(QLabel("Threshold"), self.threshold.native))
+        self.live.toggled.connect(controller.set_live)
+        self.shown.changed.connect(controller.project.show_result)
+        self.threshold.changed.connect(controller.set_threshold)
+        controller.said.connect(self._say)
+        controller.progressed.connect(self._advance)
+        controller.state_changed.connect(self._update)
+        self._update()
+
+    def _update(self) -> None:
+        busy = self._controller.busy
+        for control in (self.predict, self.predict_all, self.fine_tune):
+            control.setEnabled(not busy)
+        self.discard.setEnabled(self._controller.is_fine_tuned and not busy)
+        self.cancel.setEnabled(busy)
+        self.progress.setVisible(busy)
+        self.curve.setVisible(bool(self.curve.curves["training"]) and (busy or self._controller.is_fine_tuned))
+        if not busy:
+            self.progress.setValue(0)
+
+    def _say(self, text: str, is_problem: bool) -> None:
+        self.status.setText(text)
+        self.status.setStyleSheet("color: #f0683c" if is_problem else "")
+
+    def _advance(self, progress: Progress) -> None:
+        self.progress.setValue(round(progress.fraction * self.progress.maximum()))
+        left = "…" if progress.seconds_left is None else f": {progress.seconds_left:.0f} s left"
+        self._say(progress.stage + left, False)
+        if progress.loss is not None:
+            self.curve.add(progress)
+            self.curve.show()

@@ -1,0 +1,122 @@
+"""The image layers that are being segmented, and how layers derived from them are laid out."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from napari import Viewer, layers
+
+from napari_fewshot.errors import FewShotError
+from napari_fewshot.image import Image, PlaneIndex, guess_axes
+
+GEOMETRY = ("scale", "translate", "rotate", "shear", "affine", "units", "axis_labels")
+_AXIS_NAMES = {"t": "T", "time": "T", "z": "Z", "c": "C", "ch": "C", "channel": "C", "y": "Y", "x": "X"}
+
+
+def full_resolution(layer: Any) -> Any:
+    return layer.data[0] if layer.multiscale else layer.data
+
+
+@dataclass(frozen=True, eq=False)
+class Pixels:
+    """Images that together give a plane its channels. A worker holds these, and never a layer."""
+
+    images: tuple[Image, ...]
+
+    def plane(self, index: PlaneIndex) -> np.ndarray:
+        return np.concatenate([image.plane(index) for image in self.images])
+
+
+class Source:
+    """An image `layer`, other layers as further `channels`, and a letter for each of the layer's dimensions."""
+
+    def __init__(self, layer: layers.Image) -> None:
+        self.layer = layer
+        self.channels: list[layers.Image] = []
+        self.axes = self.guess_axes()
+        self._pixels = Pixels(())
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The layer's dimensions, which leave out the colours of an RGB layer."""
+        return tuple(full_resolution(self.layer).shape[: self.layer.ndim])
+
+    @property
+    def grid(self) -> Image:
+        """The axes and sizes alone. This raises if the axes make no sense."""
+        if self.layer.rgb and "C" in self.axes:
+            raise FewShotError("An RGB image has its channels already, so no other axis can be C.")
+        return Image(np.broadcast_to(False, self.shape), self.axes)
+
+    def guess_axes(self) -> str:
+        named = "".join(_AXIS_NAMES.get(str(label).lower(), "?") for label in self.layer.axis_labels)
+        usable = "?" not in named and len(set(named)) == len(named) and {"X", "Y"} <= set(named)
+        return named if usable else guess_axes(self.shape, colour=False if self.layer.rgb else None)
+
+    def pixels(self) -> Pixels:
+        """The same object for as long as the layers' data and the axes stay the same."""
+        images = []
+        for layer in (self.layer, *self.channels):
+            data = full_resolution(layer)
+            if tuple(data.shape[: layer.ndim]) != self.shape or (layer.rgb and "C" in self.axes):
+                raise FewShotError(f"'{layer.name}' has shape {data.shape}, so it is no channel of {self.shape}.")
+            images.append(Image(data, self.grid.axes + "C" * layer.rgb, has_alpha=layer.rgb and data.shape[-1] == 4))
+        if [(id(i.data), i.axes) for i in images] != [(id(i.data), i.axes) for i in self._pixels.images]:
+            self._pixels = Pixels(tuple(images))
+        return self._pixels
+
+    def holds(self, pixels: Pixels) -> bool:
+        """Whether `pixels` are still this source's."""
+        try:
+            return self.pixels() is pixels
+        except FewShotError:
+            return False
+
+    def blank(self, dtype: Any) -> Image:
+        """Zeros in the layer's shape. All positions along a channel axis share their memory."""
+        zeros = np.zeros([1 if axis == "C" else size for axis, size in zip(self.axes, self.shape, strict=True)], dtype)
+        if "C" not in self.axes:
+            return Image(zeros, self.axes)
+        strides = [0 if axis == "C" else stride for axis, stride in zip(self.axes, zeros.strides, strict=True)]
+        return Image(np.lib.stride_tricks.as_strided(zeros, self.shape, strides), self.axes)
+
+    def geometry(self) -> dict[str, Any]:
+        return {name: getattr(self.layer, name) for name in GEOMETRY} | {"affine": self.layer.affine.affine_matrix}
+
+    def place(self, layer: layers.Layer) -> None:
+        """Move a derived layer to where the image is."""
+        for name, value in self.geometry().items():
+            current = layer.affine.affine_matrix if name == "affine" else getattr(layer, name)
+            if layer.ndim == self.layer.ndim and not np.array_equal(current, value):
+                setattr(layer, name, value)
+
+    def in_view(self, viewer: Viewer) -> PlaneIndex:
+        position = np.clip(np.round(self.layer.world_to_data(viewer.dims.point)), 0, np.array(self.shape) - 1)
+        return tuple(int(at) for axis, at in zip(self.axes, position, strict=True) if axis in "TZ")
+
+    def is_face_on(self, viewer: Viewer) -> bool:
+        """Whether the viewer shows the plane of Y and X, in which strokes belong."""
+        return set(viewer.dims.displayed) == set(self._plane_dimensions(viewer))
+
+    def turn_face_on(self, viewer: Viewer) -> None:
+        if not self.is_face_on(viewer):
+            plane = self._plane_dimensions(viewer)
+            viewer.dims.ndisplay = 2
+            viewer.dims.order = (*(d for d in range(viewer.dims.ndim) if d not in plane), *plane)
+
+    def go_to(self, viewer: Viewer, index: PlaneIndex) -> None:
+        here = self.layer.world_to_data(viewer.dims.point)
+        there = [now if isinstance(at, slice) else at for at, now in zip(self.grid.key(index), here, strict=True)]
+        viewer.dims.set_point(range(viewer.dims.ndim - len(there), viewer.dims.ndim), self.layer.data_to_world(there))
+
+    def describe(self, index: PlaneIndex) -> str:
+        stacked = [axis for axis in self.axes if axis in "TZ"]
+        return "".join(f"{axis.lower()} {at} · " for axis, at in zip(stacked, index, strict=False)) + self.layer.name
+
+    def _plane_dimensions(self, viewer: Viewer) -> list[int]:
+        return [viewer.dims.ndim - len(self.axes) + i for i, axis in enumerate(self.axes) if axis in "YX"]
+
+
+def plane_of(array: Image, index: PlaneIndex) -> np.ndarray:
+    """A writable view (rows, columns) into an array made by `Source.blank`."""
+    return array.plane(index)[0]

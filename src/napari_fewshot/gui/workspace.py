@@ -1,0 +1,103 @@
+"""One image in the viewer, with its paint and its results."""
+
+import numpy as np
+from napari import Viewer, layers
+
+from napari_fewshot.gui.classes import Classes, PaintClass
+from napari_fewshot.gui.paint import Paint
+from napari_fewshot.gui.results import MASK, Results
+from napari_fewshot.gui.source import Source
+
+# A paint layer's metadata names its image and classes under this key, so that a new panel finds them again.
+METADATA = "napari-fewshot"
+
+
+class Workspace:
+    def __init__(self, viewer: Viewer, layer: layers.Image, classes: Classes) -> None:
+        self._viewer, self._classes = viewer, classes
+        self.source = Source(layer)
+        self.results = Results(viewer, self.source, classes)
+        self.paint: Paint | None = None
+        self._made: layers.Labels | None = None
+        for other in viewer.layers:
+            note = other.metadata.get(METADATA, {})
+            if isinstance(other, layers.Labels) and note.get("image") == layer.name and len(note["axes"]) == layer.ndim:
+                classes.update({value: PaintClass(*entry) for value, entry in note["classes"].items()})
+                self.source.axes = note["axes"]
+                self.use_labels(other)
+
+    def paint_layer(self) -> layers.Labels:
+        """The layer to paint on, which is made if there is none."""
+        if self.paint is not None:
+            return self.paint.layer
+        source = self.source
+        layer = layers.Labels(source.blank(np.uint8).data, name=f"{source.layer.name} paint", **source.geometry())
+        layer.opacity, layer.brush_size = 0.8, 6
+        self._viewer.layers.append(layer)
+        self.use_labels(layer)
+        self._made = layer
+        return layer
+
+    def use_labels(self, layer: layers.Labels | None) -> None:
+        """Take the supports from `layer`. A paint layer that was made here and never used goes away."""
+        if self.paint is not None:
+            old = self.paint.layer
+            if old is layer:
+                return
+            old.metadata.pop(METADATA, None)
+            if old is self._made and old in self._viewer.layers and not old.data.any():
+                self._viewer.layers.remove(old)
+        self.paint = None if layer is None else Paint(layer, self.source)
+        self.restyle()
+
+    def drop_unused_paint(self) -> None:
+        if self.paint is not None and self.paint.layer is self._made and not self.paint.layer.data.any():
+            self.use_labels(None)
+
+    def set_axes(self, axes: str) -> None:
+        """Change what the axes mean, and lay the paint out again if the channel axis moves."""
+        source = self.source
+        source.axes = axes
+        source.pixels()
+        source.turn_face_on(self._viewer)
+        if self.paint is None or self.paint.layer is not self._made or self.paint.layer.data.shape != source.shape:
+            return
+        old, new = self.paint.layer.data, source.blank(np.uint8).data
+        if new.strides != old.strides and not old.any():
+            self.paint.layer.data = new
+        elif any(stride == 0 and axis != "C" for axis, stride in zip(axes, old.strides, strict=True)):
+            # Paint that all channels shared stays on the first position of the axis that they were on.
+            first = tuple(slice(1 if stride == 0 else None) for stride in old.strides)
+            own = np.zeros(old.shape, old.dtype)
+            own[first] = old[first]
+            self.paint.layer.data = own
+
+    def follow_image(self) -> None:
+        """Catch up with whatever has been done to the layers."""
+        source, present = self.source, self._viewer.layers
+        source.channels = [layer for layer in source.channels if layer in present]
+        if len(source.axes) != source.layer.ndim:
+            source.axes = source.guess_axes()
+        if self.paint is not None and self.paint.layer not in present:
+            self.paint = None
+        for layer in (self._made, *self.results.layers.values()):
+            if layer is not None and layer in present:
+                source.place(layer)
+        if self.paint is not None:
+            classes = {value: (entry.name, entry.colour) for value, entry in self._classes.items()}
+            self.paint.layer.metadata[METADATA] = {"image": source.layer.name, "axes": source.axes, "classes": classes}
+
+    def restyle(self) -> None:
+        """Show the classes' current colours."""
+        for layer in (self.paint and self.paint.layer, self.results.layers.get(MASK)):
+            if layer is not None:
+                layer.colormap = self._classes.colormap()
+
+    def set_visible(self, visible: bool, result: str) -> None:
+        for layer in (self.source.layer, *self.source.channels, *([self.paint.layer] if self.paint else [])):
+            layer.visible = visible
+        self.show_result(result if visible else None)
+
+    def show_result(self, shown: str | None) -> None:
+        for kind, layer in self.results.layers.items():
+            layer.visible = kind == shown
