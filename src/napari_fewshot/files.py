@@ -12,6 +12,7 @@ from napari_fewshot.image import Image
 from napari_fewshot.labels import without_channels
 
 _TIFF, _PNG = (".tif", ".tiff"), ".png"
+_ALPHA = ((tifffile.EXTRASAMPLE.ASSOCALPHA,), (tifffile.EXTRASAMPLE.UNASSALPHA,))
 
 
 def read_image(path: Path, axes: str | None = None) -> Image:
@@ -78,8 +79,10 @@ def _read_png(path: Path, keep_palette: bool) -> tuple[np.ndarray, str]:
 
 def _read_tiff(path: Path) -> tuple[np.ndarray, str]:
     with tifffile.TiffFile(path) as file:
-        series, page = file.series[0], file.pages.first
-        data, axes = series.asarray(), series.axes
-        if page.photometric == tifffile.PHOTOMETRIC.RGB and axes.endswith("S"):
-            data = data[..., :3] if page.extrasamples else data
-    return data, axes
+        first, page = file.series[0], file.pages.first
+        # A stack that was written plane by plane has a series for each.
+        alike = [series for series in file.series if (series.shape, series.dtype) == (first.shape, first.dtype)]
+        data, axes = np.stack([series.asarray() for series in alike]), "Q" + first.axes
+        if "S" in axes and page.extrasamples[-1:] in _ALPHA:
+            data = np.delete(data, -1, axes.index("S"))
+    return (data, axes) if len(alike) > 1 else (data[0], axes[1:])

@@ -28,11 +28,11 @@ def fit_to_image(labels: np.ndarray, image: Image, what: str = "labels") -> Imag
 
 
 def without_channels(labels: np.ndarray, axis: int) -> np.ndarray:
-    """Merge an axis along which labels are equal or absent."""
-    merged = labels.max(axis, keepdims=True)
-    if ((labels != merged) & (labels != 0)).any():
-        raise FewShotError("The labels are in colour: save them with one whole number per class instead.")
-    return merged.squeeze(axis)
+    """Drop an axis whose channels are each either empty or the same."""
+    merged = labels.max(axis)
+    if any(channel.any() and not np.array_equal(channel, merged) for channel in np.moveaxis(labels, axis, 0)):
+        raise FewShotError("The labels are in colour, or differ between channels: use one whole number per class.")
+    return merged
 
 
 def label_values(labels: np.ndarray) -> list[int]:

@@ -23,7 +23,7 @@ def segment(
     support: Annotated[
         list[str],
         # typer has no annotation for a repeated pair, but passes a tuple of types on to the parser.
-        typer.Option(click_type=(str, str), metavar="IMAGE LABELS", help="An example and its mask. Repeat for more."),  # type: ignore[call-overload]
+        typer.Option(click_type=(str, str), metavar="IMAGE LABELS", help="An example and its mask. Repeat for more."),
     ],
     out: Annotated[Path, typer.Option(metavar="DIR", help="Where to write <stem>_labels.tif.")],
     mode: Annotated[str, typer.Option(help="'planes' segments each plane on its own.")] = "planes",

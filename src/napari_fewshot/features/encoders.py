@@ -16,7 +16,7 @@ from napari_fewshot.progress import Monitor
 CONVNET = "convnext_atto.d2_in1k"
 TRANSFORMER = "vit_small_patch14_reg4_dinov2.lvd142m"
 FINEST, COARSEST = 4, 16  # pixels per cell in the finest and coarsest levels
-TRANSFORMER_BLOCKS = (5, 8, 11)
+_BLOCKS = (5, 8, 11)
 _PATCH = 14
 _WINDOW, _WINDOW_OVERLAP = 32, 4  # in tokens: attention costs the square of a window's area
 
@@ -53,7 +53,7 @@ class FrozenEncoders:
         maps = [
             F.pixel_unshuffle(F.avg_pool2d(pixels, 2), FINEST // 2),
             *self._convnet(photograph.to(self._hardware.dtype)),
-            *self._tokens(photograph, monitor)[None].chunk(len(TRANSFORMER_BLOCKS), 1),
+            *self._tokens(photograph, monitor)[None].chunk(len(_BLOCKS), 1),
         ]
         return [level[0].permute(1, 2, 0).contiguous() for level in maps]
 
@@ -66,7 +66,7 @@ class FrozenEncoders:
             rows, columns = (slice(span.start * _PATCH, span.stop * _PATCH) for span in window)
             part = resized[..., rows, columns].to(self._hardware.dtype)
             blocks = self._transformer.forward_intermediates(
-                part, list(TRANSFORMER_BLOCKS), norm=True, intermediates_only=True
+                part, list(_BLOCKS), norm=True, intermediates_only=True
             )
             return torch.cat(blocks, 1)[0]
 

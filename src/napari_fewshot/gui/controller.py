@@ -146,11 +146,11 @@ class Controller(QObject):
         if self._runner.current is not None:
             self._runner.current.cancelled = True
 
-    def _conclude(self, job: Job, outcome: Any) -> None:
+    def _conclude(self, job: Job) -> None:
         if self.project.closed:
             return
         kept = " The previous model is kept." if job.kind == FINE_TUNE else ""
-        summary, self._summary = self._summary, ""
+        outcome, summary, self._summary = job.outcome, self._summary, ""
         if isinstance(outcome, Cancelled):
             if job.kind != LIVE:
                 self.said.emit(f"{job.kind} was cancelled.{kept}", False)

@@ -20,7 +20,8 @@ class ImageSection(QGroupBox):
         self.channel_menu = QMenu(self)
         self.channels.setMenu(self.channel_menu)
         self.axes: list[QComboBox] = []
-        self._axes_holder, self._shape = QWidget(), ()
+        self._shape: tuple[int, ...] = ()
+        self._axes_holder = QWidget()
         self._axes_layout = QGridLayout(self._axes_holder)
         self._axes_layout.setContentsMargins(0, 0, 0, 0)
         layout = QGridLayout(self)

@@ -2,6 +2,7 @@
 
 from napari import Viewer
 from qtpy.QtCore import QEvent, QSize, Qt
+from qtpy.QtOpenGLWidgets import QOpenGLWidget
 from qtpy.QtWidgets import QFrame, QScrollArea, QVBoxLayout, QWidget
 
 from napari_fewshot.gui.controller import Controller
@@ -17,7 +18,10 @@ _WELCOME = "Paint a few objects and some background, then click Predict."
 class Panel(QScrollArea):
     def __init__(self, napari_viewer: Viewer) -> None:
         super().__init__()
-        self.controller = Controller(napari_viewer)
+        # napari hands plugins a proxy that wraps a layer anew on each access, and layers are told apart by identity.
+        viewer = getattr(napari_viewer, "__wrapped__", napari_viewer)
+        viewer.layers.events.removing.connect(self._use_canvas_context)
+        self.controller = Controller(viewer)
         self.image = ImageSection(self.controller)
         self.paint = PaintSection(self.controller)
         self.supports = SupportSection(self.controller)
@@ -40,6 +44,15 @@ class Panel(QScrollArea):
         self.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
         self.controller.said.emit(_WELCOME, False)
         self.controller.project.refresh()
+
+    def _use_canvas_context(self) -> None:
+        # To remove a layer, napari sends OpenGL commands to whichever context is current. After the progress
+        # bar has repainted, that is not the canvas's, and the next frame crashes the process.
+        window: QWidget = self
+        while parent := window.parentWidget():
+            window = parent
+        for canvas in window.findChildren(QOpenGLWidget)[:1]:
+            canvas.makeCurrent()
 
     def minimumSizeHint(self) -> QSize:
         return QSize(self.content.minimumSizeHint().width() + 16, 200)

@@ -39,7 +39,8 @@ class RunSection(QGroupBox):
         self.status.setWordWrap(True)
         self.status.setMinimumWidth(1)
         choices = [("Mask", MASK), (MEAN, MEAN), (VARIANCE, VARIANCE)]
-        self.shown = RadioButtons(choices=choices, value=MASK, orientation="horizontal", tooltip=_SHOW_TIP)
+        self.shown = RadioButtons(choices=choices, orientation="horizontal")
+        self.shown.value, self.shown.tooltip = MASK, _SHOW_TIP
         self.shown.native.setStyleSheet("QGroupBox {border: none; margin: 0; padding: 0}")
         self.shown.native.layout().setContentsMargins(0, 0, 0, 0)
         self.threshold = FloatSlider(value=controller.threshold, min=0.01, max=0.99, step=0.01)

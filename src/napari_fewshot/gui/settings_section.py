@@ -2,12 +2,14 @@
 
 from pathlib import Path
 
-from magicgui.widgets import ComboBox, Container, FileEdit, SpinBox
+from magicgui.types import FileDialogMode
+from magicgui.widgets import ComboBox, Container, FileEdit
 from superqt import QCollapsible
 
 from napari_fewshot.gui.controller import Controller
 from napari_fewshot.gui.engine import Settings
 
+_DURATIONS = [("a minute", 0), ("10 seconds", 10), ("3 minutes", 180), ("10 minutes", 600)]
 _LOCKED = " (fixed while the model is fine-tuned)"
 
 
@@ -19,19 +21,18 @@ class SettingsSection(QCollapsible):
             label="Device", choices=["auto", "cpu", "cuda", "mps"], tooltip=f"Where to compute{_LOCKED}"
         )
         self.weights = FileEdit(
-            label="Weights", mode="d", tooltip=f"A folder with the encoders, to work offline{_LOCKED}"
+            label="Weights", mode=FileDialogMode.EXISTING_DIRECTORY, tooltip=f"A folder with the encoders, to work offline{_LOCKED}"
         )
         self.weights.line_edit.native.setPlaceholderText("download once")
         self.weights.line_edit.native.setMinimumWidth(60)
         self.weights.choose_btn.text = "Folder…"
-        self.seconds = SpinBox(label="Fine-tune for", min=0, max=3600, step=30)
-        self.seconds.native.setSuffix(" s")
-        self.seconds.native.setSpecialValueText("up to a minute")
+        self.seconds = ComboBox(label="Fine-tune for", choices=_DURATIONS)
         self._form = Container(widgets=[self.device, self.weights, self.seconds])
         self._form.margins = (0, 0, 0, 0)
         self._form.changed.connect(self._apply)
         self.addWidget(self._form.native)
-        self.layout().setContentsMargins(0, 0, 0, 0)
+        if layout := self.layout():
+            layout.setContentsMargins(0, 0, 0, 0)
         controller.state_changed.connect(self._update)
 
     def _apply(self) -> None:

@@ -21,13 +21,14 @@ class Job:
     kind: str
     work: Callable[[Callable[[Any], None], ShouldCancel], Any]
     cancelled: bool = False
+    outcome: Any = None  # what `work` returned, or the FewShotError that stopped it
 
 
 class Runner(QObject):
     """Runs a job, and holds at most one more to run next."""
 
     sent = Signal(object)
-    ended = Signal(object, object)  # the job, and what it returned or the FewShotError that stopped it
+    ended = Signal(object)
 
     def __init__(self) -> None:
         super().__init__()
@@ -41,7 +42,7 @@ class Runner(QObject):
             return
         self.current = job
         self._worker = create_worker(self._run, job, _start_thread=False)
-        self._worker.returned.connect(self._finish)
+        self._worker.finished.connect(self._finish)
         self._worker.start()
 
     def cancel(self) -> None:
@@ -49,20 +50,20 @@ class Runner(QObject):
             if job is not None:
                 job.cancelled = True
 
-    def _run(self, job: Job) -> Any:
-        # Errors are returned, because a worker that raises RuntimeError emits no signal at all.
+    def _run(self, job: Job) -> None:
+        # Errors travel in the job, because a worker that raises RuntimeError emits no signal at all.
         # napari asks the worker to abort when its window closes.
         try:
-            return job.work(self.sent.emit, lambda: job.cancelled or self._worker.abort_requested)
+            job.outcome = job.work(self.sent.emit, lambda: job.cancelled or self._worker.abort_requested)
         except FewShotError as error:
-            return error
+            job.outcome = error
         except Exception as error:
             _log.exception("%s failed", job.kind)
             reason = (str(error).strip().splitlines() or [type(error).__name__])[0]
-            return FewShotError(f"{job.kind} failed: {reason.rstrip('.')}.")
+            job.outcome = FewShotError(f"{job.kind} failed: {reason.rstrip('.')}.")
 
-    def _finish(self, outcome: Any) -> None:
+    def _finish(self) -> None:
         job, following, self.current, self.waiting = self.current, self.waiting, None, None
         if following is not None:
             self.submit(following)
-        self.ended.emit(job, outcome)
+        self.ended.emit(job)

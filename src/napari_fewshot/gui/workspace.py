@@ -1,5 +1,7 @@
 """One image in the viewer, with its paint and its results."""
 
+from typing import Any
+
 import numpy as np
 from napari import Viewer, layers
 
@@ -18,7 +20,7 @@ class Workspace:
         self.source = Source(layer)
         self.results = Results(viewer, self.source, classes)
         self.paint: Paint | None = None
-        self._made: layers.Labels | None = None
+        self._made: Any = None  # the paint layer, if it was made here
         for other in viewer.layers:
             note = other.metadata.get(METADATA, {})
             if isinstance(other, layers.Labels) and note.get("image") == layer.name and len(note["axes"]) == layer.ndim:
@@ -89,7 +91,7 @@ class Workspace:
 
     def restyle(self) -> None:
         """Show the classes' current colours."""
-        for layer in (self.paint and self.paint.layer, self.results.layers.get(MASK)):
+        for layer in (self.paint.layer if self.paint else None, self.results.layers.get(MASK)):
             if layer is not None:
                 layer.colormap = self._classes.colormap()
 

@@ -1,6 +1,6 @@
 """Bringing planes of any type and exposure to one intensity scale."""
 
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 
 import numpy as np
 
@@ -10,6 +10,7 @@ _CLIP = (-0.25, 1.25)
 # A plane counts as nearly empty once its range, in units of its noise, falls below this share of the supports'.
 _EMPTY_SHARE = 0.25
 _BEST_CLARITY = 100
+_STAIN_SHARE = 0.2
 
 
 @dataclass(frozen=True)
@@ -58,10 +59,29 @@ class Contrast:
         return self.low - ground * (least - span), least
 
 
-def rescale(plane: np.ndarray, windows: tuple[tuple[float, float], ...], fill: list[float]) -> np.ndarray:
+def windows(channels: list[Contrast], reference: list[Contrast]) -> tuple[tuple[float, float], ...]:
+    """A window for each channel. The colours of a stain share one, which keeps their hue."""
+    if _is_stained(reference):
+        return (_joined(channels).window(_joined(reference)),) * len(channels)
+    return tuple(own.window(other) for own, other in zip(channels, reference, strict=True))
+
+
+def _is_stained(channels: list[Contrast]) -> bool:
+    """Three channels in transmitted light: alike in range, and without the dark ground of fluorescence."""
+    joined = _joined(channels)
+    least = _STAIN_SHARE * (joined.high - joined.low)
+    return len(channels) == 3 and all(c.high - c.low > least and c.median - joined.low > least for c in channels)
+
+
+def _joined(channels: list[Contrast]) -> Contrast:
+    low, median, high, noise = np.array([astuple(channel) for channel in channels]).T
+    return Contrast(low.min(), median.mean(), high.max(), noise.mean())
+
+
+def rescale(plane: np.ndarray, limits: tuple[tuple[float, float], ...], fill: list[float]) -> np.ndarray:
     """Apply a window to each channel of (C, H, W). Pixels that are not finite count as the channel's `fill`."""
     result = np.empty(plane.shape, np.float32)
-    for out, channel, (low, span), value in zip(result, plane, windows, fill, strict=True):
+    for out, channel, (low, span), value in zip(result, plane, limits, fill, strict=True):
         if channel.dtype.kind == "f":
             channel = np.where(np.isfinite(channel), channel, value)
         np.clip((channel - np.float64(low)) / span, *_CLIP, out=out)

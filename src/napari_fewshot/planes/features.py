@@ -8,7 +8,7 @@ from torch import Tensor
 from napari_fewshot.device import Hardware
 from napari_fewshot.features.cache import FeatureCache
 from napari_fewshot.features.embedding import Embedding, stack_levels
-from napari_fewshot.features.encoders import TRANSFORMER_BLOCKS, FrozenEncoders
+from napari_fewshot.features.encoders import FrozenEncoders
 from napari_fewshot.planes.plane import PaintedTile, PlaneTile
 from napari_fewshot.progress import Monitor, Progress
 
@@ -29,15 +29,8 @@ class TileFeatures:
 
     def grid(self, tile: PlaneTile, embedding: Embedding, monitor: Monitor) -> Tensor:
         """All levels on the finest grid, as (h, w, D)."""
-        return stack_levels(self._projected(tile, embedding, monitor))
-
-    def context(self, tile: PlaneTile, embedding: Embedding, monitor: Monitor) -> Tensor:
-        """The transformer's levels on their own grid, as (D, h, w)."""
-        return torch.cat(self._projected(tile, embedding, monitor)[-len(TRANSFORMER_BLOCKS) :], -1).permute(2, 0, 1)
-
-    def _projected(self, tile: PlaneTile, embedding: Embedding, monitor: Monitor) -> list[Tensor]:
         monitor.check()
-        return self.cache.get((tile.key, embedding), lambda: embedding.project(self._levels(tile, monitor)))
+        return stack_levels(self.cache.get((tile.key, embedding), lambda: embedding.project(self._levels(tile, monitor))))
 
     def _levels(self, tile: PlaneTile, monitor: Monitor) -> list[Tensor]:
         encoders = self._encoders = self._encoders or FrozenEncoders(self.hardware, self.weights, monitor)

@@ -102,9 +102,9 @@ class GPUNet(nn.Module):
         """Logits (B, labels, H, W), background first."""
         return self.decoder(moments, levels[-2::-1]).float()
 
-    def forward(self, images: Tensor, paint: Tensor, *context: Tensor) -> Tensor:
+    def forward(self, images: Tensor, paint: Tensor) -> Tensor:
         """One episode both ways round: each half of the batch is the support of the other half."""
-        levels = self.image_encoder(images, *context)
+        levels = self.image_encoder(images)
         latents = levels[-1].chunk(2)
         moments = []
         for query, support, masks in zip(latents, latents[::-1], paint.chunk(2)[::-1], strict=True):

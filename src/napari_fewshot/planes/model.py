@@ -63,7 +63,7 @@ class PlaneModel:
     @torch.no_grad()
     def fine_tune(self, supports: list[Support], budget: Budget, monitor: Monitor) -> TrainingSummary:
         fit = self.fit(supports, monitor)
-        tuned = TunedNetwork(self._features, fit.embedding, fit.classes, len(fit.reference))
+        tuned = TunedNetwork(self._features, fit.classes, len(fit.reference))
         summary = tuned.learn(fit.tiles, lambda tile: self._target(fit, tile, monitor), budget, self._seed, monitor)
         self.tuned = tuned
         return summary

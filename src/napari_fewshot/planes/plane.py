@@ -12,7 +12,7 @@ from torch import Tensor
 from napari_fewshot import tiles
 from napari_fewshot.features.encoders import COARSEST
 from napari_fewshot.labels import UNKNOWN
-from napari_fewshot.planes.contrast import Contrast, rescale
+from napari_fewshot.planes.contrast import Contrast, rescale, windows
 
 TILE, TILE_OVERLAP = 1024, 96
 
@@ -36,7 +36,7 @@ class ScaledPlane:
 
     def __init__(self, plane: Plane, reference: list[Contrast]) -> None:
         self._plane = plane
-        self._windows = tuple(own.window(other) for own, other in zip(plane.contrast, reference, strict=True))
+        self._windows = windows(plane.contrast, reference)
         self.key = plane.key, self._windows
         self.shape = plane.pixels.shape[1:]
         self.padding = [(0, -side % COARSEST) for side in self.shape]

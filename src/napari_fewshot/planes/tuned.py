@@ -7,7 +7,6 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from napari_fewshot.features.embedding import Embedding
 from napari_fewshot.features.encoders import load_convnet
 from napari_fewshot.gp import Posterior
 from napari_fewshot.labels import UNKNOWN
@@ -30,12 +29,12 @@ _FLIPS = ((), (-1,), (-2,), (-2, -1))
 
 
 class TunedNetwork:
-    """A GP-UNet with the `classes`, `channels` and `embedding` that it is trained for."""
+    """A GP-UNet with the `classes` and `channels` that it is trained for."""
 
     network: GPUNet
 
-    def __init__(self, features: TileFeatures, embedding: Embedding, classes: tuple[int, ...], channels: int) -> None:
-        self._features, self._embedding, self.classes, self.channels = features, embedding, classes, channels
+    def __init__(self, features: TileFeatures, classes: tuple[int, ...], channels: int) -> None:
+        self._features, self.classes, self.channels = features, classes, channels
         self._key = uuid.uuid4()
 
     def learn(
@@ -48,7 +47,7 @@ class TunedNetwork:
     ) -> TrainingSummary:
         """Train from the pretrained weights towards each tile's `target`."""
         hardware, generator = self._features.hardware, torch.Generator().manual_seed(seed)
-        whole = [self._example(tile, target(tile), monitor) for tile in tiles]
+        whole = [Example(*(part.to(hardware.device) for part in (tile.pixels, tile.paint, target(tile)))) for tile in tiles]
         held = [held_out(tile.paint, generator).to(hardware.device) for tile in tiles]
         examples = [
             replace(e, paint=e.paint.masked_fill(mask, UNKNOWN), target=e.target.masked_fill(mask, UNKNOWN))
@@ -60,11 +59,11 @@ class TunedNetwork:
         def episode_loss() -> Tensor:
             episode = episodes.draw()
             with hardware.mixed_precision():
-                logits = self.network(episode.pixels, episode.paint, episode.context)
+                logits = self.network(episode.pixels, episode.paint)
             return torch.add(*cross_entropy_and_dice(logits, episode.target))
 
         def validation_loss() -> float:
-            levels = [self._encode(examples[i].pixels, examples[i].context) for i in checked]
+            levels = [self._encode(examples[i].pixels) for i in checked]
             groups = [self._observe(own[-1], examples[i].paint) for own, i in zip(levels, checked, strict=True)]
             posterior = self._condition(groups, seed)
             logits = torch.cat(
@@ -77,7 +76,7 @@ class TunedNetwork:
         with torch.random.fork_rng([hardware.device] if hardware.device.type == "cuda" else []):
             torch.manual_seed(seed)
             convnet = load_convnet(self._features.weights, monitor)
-            network = pretrained_gp_unet(convnet, self.channels, len(whole[0].context), len(self.classes) + 1)
+            network = pretrained_gp_unet(convnet, self.channels, len(self.classes) + 1)
             self.network = network.to(hardware.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
             known = set(convnet.parameters())
             groups = [
@@ -100,20 +99,13 @@ class TunedNetwork:
         logits = torch.stack(views).mean(0)
         return logits[1:] - logits[0]
 
-    def _example(self, tile: PaintedTile, target: Tensor, monitor: Monitor) -> Example:
-        context = self._features.context(tile, self._embedding, monitor).contiguous()
-        return Example(*(part.to(context.device) for part in (tile.pixels, context, tile.paint, target)))
-
     def _levels(self, tile: PlaneTile, flip: tuple[int, ...], monitor: Monitor) -> list[Tensor]:
-        context = self._features.context(tile, self._embedding, monitor)
-        return self._features.cache.get(
-            (tile.key, self._key, flip),
-            lambda: self._encode(tile.pixels.to(context.device).flip(flip), context.flip(flip)),
-        )
+        monitor.check()
+        return self._features.cache.get((tile.key, self._key, flip), lambda: self._encode(tile.pixels.flip(flip)))
 
-    def _encode(self, pixels: Tensor, context: Tensor) -> list[Tensor]:
+    def _encode(self, pixels: Tensor) -> list[Tensor]:
         with self._features.hardware.mixed_precision():
-            return self.network.image_encoder(pixels[None], context[None])
+            return self.network.image_encoder(pixels[None].to(self._features.hardware.device))
 
     def _observe(self, latent: Tensor, paint: Tensor) -> Observations:
         with self._features.hardware.mixed_precision():

@@ -20,7 +20,6 @@ class Example:
     """A tile to learn from. `paint` is what the user gave; `target` may add guesses where that is unknown."""
 
     pixels: Tensor  # (C, H, W)
-    context: Tensor  # (D, h, w), frozen features on a coarser grid
     paint: Tensor  # (H, W)
     target: Tensor  # (H, W)
 
@@ -28,7 +27,6 @@ class Example:
 @dataclass(frozen=True)
 class Episode:
     pixels: Tensor
-    context: Tensor
     paint: Tensor
     target: Tensor
 
@@ -43,7 +41,7 @@ class Episodes:
     def __init__(self, examples: list[Example], generator: torch.Generator) -> None:
         self._examples, self._generator = examples, generator
         self._labels = [torch.stack([example.paint, example.target]).float() - UNKNOWN for example in examples]
-        self._stride = examples[0].pixels.shape[1] // examples[0].context.shape[1]
+        self._offsets = _offsets(examples[0].pixels.device)
         places = [self._places(example.target.cpu()) for example in examples]
         self._middles = [self._middle(own) for own in places]
         # Per label, rows of (example, x, y) on which a crop may be centred.
@@ -56,11 +54,11 @@ class Episodes:
         angle = float(self._uniform(math.pi))
         normal = torch.tensor([math.cos(angle), math.sin(angle)])
         crops = [self._crop(normal * side, slot) for side in (1, -1) for slot in range(CROPS // 2)]
-        pixels, context, labels = (torch.stack(part) for part in zip(*crops, strict=True))
+        pixels, labels = (torch.stack(part) for part in zip(*crops, strict=True))
         labels = (labels + UNKNOWN).to(torch.int8)
-        return Episode(self._relight(pixels), context, labels[:, 0], labels[:, 1])
+        return Episode(self._relight(pixels), labels[:, 0], labels[:, 1])
 
-    def _crop(self, normal: Tensor, slot: int) -> tuple[Tensor, Tensor, Tensor]:
+    def _crop(self, normal: Tensor, slot: int) -> tuple[Tensor, Tensor]:
         # Every other crop lies on an object, of each class equally often.
         label = 0 if slot % 2 else -1 - int(self._integers(max(1, len(self._centres) - 1), 1))
         candidates = self._centres[label][self._integers(len(self._centres[label]), 16)]
@@ -69,18 +67,17 @@ class Episodes:
         index, centre = int(candidates[choice, 0]), candidates[choice, 1:] + self._uniform(CROP / 4, 2)
         example, matrix = self._examples[index], self._warp()
         device = example.pixels.device
-        fine, coarse = (_offsets(step, device) @ matrix.to(device) + centre.to(device) for step in (1, self._stride))
+        places = self._offsets @ matrix.to(device) + centre.to(device)
         size = torch.tensor(example.paint.shape[::-1], device=device)
 
-        def sample(source: Tensor, places: Tensor, mode: str, padding: str) -> Tensor:
+        def sample(source: Tensor, mode: str, padding: str) -> Tensor:
             return F.grid_sample(source[None], (2 * places / size - 1)[None], mode, padding, align_corners=False)[0]
 
         # Judging by the pixel that is sampled puts each pixel on exactly one side.
-        own_side = (fine.floor() + 0.5 - middles[choice].to(device)) @ normal.to(device) > 0
+        own_side = (places.floor() + 0.5 - middles[choice].to(device)) @ normal.to(device) > 0
         return (
-            sample(example.pixels, fine, "bilinear", "reflection"),
-            sample(example.context, coarse, "bilinear", "reflection"),
-            sample(self._labels[index], fine, "nearest", "zeros") * own_side,
+            sample(example.pixels, "bilinear", "reflection"),
+            sample(self._labels[index], "nearest", "zeros") * own_side,
         )
 
     def _warp(self) -> Tensor:
@@ -118,7 +115,7 @@ class Episodes:
         return torch.randint(limit, (count,), generator=self._generator)
 
 
-def _offsets(step: int, device: torch.device) -> Tensor:
-    """(x, y) of the middle of each cell of a crop, from the middle of the crop."""
-    line = torch.arange(0, CROP, step, device=device) + (step - CROP) / 2
+def _offsets(device: torch.device) -> Tensor:
+    """(x, y) of the middle of each pixel of a crop, from the middle of the crop."""
+    line = torch.arange(CROP, device=device) + (1 - CROP) / 2
     return torch.stack(torch.meshgrid(line, line, indexing="xy"), -1)

@@ -1,0 +1,23 @@
+PYTHON ?= python3
+BIN := .venv/bin
+LINUX := $(filter Linux,$(shell uname -s))
+XVFB := $(if $(LINUX),xvfb-run -a -s "-screen 0 1600x1000x24")
+
+.PHONY: demo test system
+
+demo: .venv/installed $(if $(DISPLAY)$(WAYLAND_DISPLAY),system)
+	$(BIN)/fewshot demo
+
+test: .venv/installed system
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(XVFB) $(BIN)/pytest
+
+.venv/installed: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --editable ".[qt,test]"
+	touch $@
+
+system:
+	$(if $(LINUX),sh scripts/system-packages.sh)

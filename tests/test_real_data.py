@@ -1,0 +1,35 @@
+import numpy as np
+import pytest
+
+from napari_fewshot import Segmenter
+from napari_fewshot.files import read_image, read_labels
+
+
+@pytest.mark.parametrize(("name", "least"), [("B39", 0.88), ("ssTEM", 0.7)])
+def test_one_mask_segments_another_image(real_data, iou, name, least):
+    images, masks = (sorted((real_data / "microscopy" / name / kind).iterdir()) for kind in ("images", "masks"))
+    model = Segmenter()
+    model.add_support(images[0], read_labels(masks[0]) > 0)
+    assert iou(model.predict(images[5]).labels, read_labels(masks[5]) > 0) > least
+
+
+@pytest.mark.parametrize(
+    ("name", "axes"),
+    [
+        ("imagej/xyzc_16bit__spots.tif", "ZCYX"),
+        ("imagej/xyc_16bit__nup_nuclei.tif", "CYX"),
+        ("imagej/xyt_8bit_polyp.tif", "TYX"),
+        ("imagej/xy_rgb__cells.tif", "YXC"),
+        ("imagej/img3d.tif", "ZYX"),
+        ("ome/multi-channel-z-series.ome.tif", "CZYX"),
+    ],
+)
+def test_axes_come_from_the_file(real_data, name, axes):
+    assert read_image(real_data / "formats" / name).axes == axes
+
+
+@pytest.mark.parametrize("name", ["mask_1bit", "mask_palette", "mask_rgba"])
+def test_masks_are_planes_of_ids(real_data, name):
+    labels = read_labels(real_data / "formats/png" / f"{name}.png")
+    assert labels.ndim == 2
+    assert 0 < np.count_nonzero(labels) < labels.size

@@ -1,0 +1,45 @@
+import itertools
+
+import torch
+import torch.nn.functional as F
+
+from napari_fewshot.progress import Monitor
+from napari_fewshot.training.loop import Budget, train
+from napari_fewshot.training.losses import cross_entropy_and_dice
+
+
+def run(budget, validation_loss):
+    network, reports = torch.nn.Linear(1, 1, bias=False), []
+    torch.nn.init.zeros_(network.weight)
+    optimiser = torch.optim.SGD(network.parameters(), lr=0.1)
+    summary = train(
+        network,
+        optimiser,
+        lambda: -network.weight.sum(),
+        lambda: validation_loss(network.weight.item()),
+        budget,
+        Monitor(reports.append),
+    )
+    return network.weight.item(), summary, reports
+
+
+def test_the_best_validation_state_is_kept():
+    seen = []
+    weight, summary, _ = run(Budget(steps=80), lambda weight: seen.append(weight) or abs(weight - 2))
+    assert weight == min(seen, key=lambda value: abs(value - 2)) != seen[-1]
+    assert summary.best_step < summary.steps == 80
+
+
+def test_seconds_end_training_and_count_down(monkeypatch):
+    monkeypatch.setattr("time.perf_counter", itertools.count().__next__)
+    _, summary, reports = run(Budget(steps=1000, seconds=4), lambda _: 0)
+    assert summary.steps == 4
+    assert [report.seconds_left for report in reports] == [3, 2, 1, 0]
+
+
+def test_losses_leave_out_unknown_pixels():
+    logits, labels = torch.randn(2, 2, 5, 5), torch.randint(-1, 2, (2, 5, 5))
+    cross_entropy, dice = cross_entropy_and_dice(logits, labels)
+    torch.testing.assert_close(cross_entropy, F.cross_entropy(logits, labels, ignore_index=-1))
+    p, t = logits.softmax(1)[:, 1][labels >= 0], labels[labels >= 0]
+    torch.testing.assert_close(dice, 1 - (2 * (p * t).sum() + 1) / (p.sum() + t.sum() + 1))
