@@ -23,7 +23,7 @@ def reference(points, targets):
 @pytest.mark.parametrize("sparse", [False, True])
 @pytest.mark.parametrize("offset", [0, 1000])
 def test_posterior_matches_scikit_learn(sparse, offset):
-    points, targets, queries = normal(80, 4) + offset, normal(80, 2, seed=1), normal(30, 4, seed=2) + offset
+    points, targets, queries = normal(80, 7) + offset, normal(80, 2, seed=1), normal(30, 7, seed=2) + offset
     posterior = PROCESS.condition(points, targets, points if sparse else None)
     mean, deviation = reference(points, targets).predict(queries.double(), return_std=True)
     np.testing.assert_allclose(posterior.mean(queries), mean, atol=5e-3 if sparse else 2e-4)
@@ -35,9 +35,10 @@ def test_sparse_posterior_matches_the_projected_process():
     targets, inducing = points[:, :1].sin(), points[:40]
     posterior = PROCESS.condition(points, targets, inducing)
     x, z, q = (part.double().numpy() for part in (points, inducing, queries))
-    inner = np.linalg.inv(KERNEL(z) + KERNEL(z, x) @ KERNEL(x, z) / 0.1)
+    prior = KERNEL(z) + 1e-4 * 1.3**2 * np.eye(40)
+    inner = np.linalg.inv(prior + KERNEL(z, x) @ KERNEL(x, z) / 0.1)
     mean = KERNEL(q, z) @ inner @ KERNEL(z, x) @ targets.numpy() / 0.1
-    covariance = KERNEL(q) - KERNEL(q, z) @ (np.linalg.inv(KERNEL(z)) - inner) @ KERNEL(z, q)
+    covariance = KERNEL(q) - KERNEL(q, z) @ (np.linalg.inv(prior) - inner) @ KERNEL(z, q)
     np.testing.assert_allclose(posterior.mean(queries), mean, atol=2e-3)
     np.testing.assert_allclose(posterior.variance(queries), covariance.diagonal(), atol=2e-3)
 

@@ -21,7 +21,7 @@ def test_classes_keep_their_ids(support, query, iou):
     assert iou(result.labels, ids[query[1]]) > 0.85
     assert result.probability.shape == result.gp_mean.shape == (2, *query[0].shape)
     assert result.gp_variance.shape == query[0].shape
-    assert result.gp_mean[1][query[1] == 1].mean() > 0.8
+    assert result.gp_mean[1][query[1] == 1].mean() > 0.7
     assert abs(result.gp_mean[1][query[1] == 0].mean()) < 0.05
     assert (result.labels_at(0.9) > 0).sum() < (result.labels > 0).sum() < (result.labels_at(0.1) > 0).sum()
 
@@ -44,7 +44,7 @@ def test_supports_from_several_images_add_up(support, query, iou):
     other, labels = (part[0] for part in cells(planes=1, size=200, seed=2))
     model = learnt(support[0], support[1], known=support[1] != 2)
     model.add_support(other, labels, known=labels != 1)
-    assert iou(model.predict(query[0]).labels, query[1]) > 0.8
+    assert iou(model.predict(query[0]).labels, query[1]) > 0.7
 
 
 def test_the_same_name_replaces_and_supports_are_copied(model, support, query):

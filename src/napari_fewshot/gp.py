@@ -54,9 +54,11 @@ class GaussianProcess:
         for x, y in zip(_blocks(points), _blocks(targets), strict=True):
             basis = dot_rows(whiten, self.kernel(x, inducing))
             gram, moment = gram + dot_rows(basis, basis), moment + basis @ y
-        inner = inverse_cholesky(gram, self.noise)
+        # A noise below the rounding error of the sum cannot be told from none.
+        noise = max(self.noise, 16 * torch.finfo(gram.dtype).eps * len(points) * self.scale**2)
+        inner = inverse_cholesky(gram, noise)
         inverse = dot_rows(inner.T, inner.T)
-        explained = torch.diag(torch.ones_like(inverse[0])) - self.noise * inverse
+        explained = torch.diag(torch.ones_like(inverse[0])) - noise * inverse
         weights = whiten.T @ (inner.T @ (inner @ moment))
         return Posterior(self, inducing, weights, dot_rows(cholesky(explained).T, whiten.T))
 

@@ -6,7 +6,7 @@ from torch import Tensor
 from napari_fewshot.errors import FewShotError
 
 _LARGE_PRODUCT = 50_000_000
-_JITTERS = (0.0, 1e-6, 1e-5, 1e-4, 1e-3, 1e-2)
+_JITTERS = (0.0, 1e-6, 1e-5, 1e-4, 1e-3, 1e-2, 1e-1)
 
 
 def dot_rows(a: Tensor, b: Tensor) -> Tensor:
@@ -26,7 +26,8 @@ def inverse_cholesky(matrix: Tensor, ridge: float) -> Tensor:
 
 def cholesky(matrix: Tensor) -> Tensor:
     """Factor a positive semi-definite matrix, adding the least jitter that rounding errors demand."""
-    unit = torch.eye(len(matrix), dtype=matrix.dtype, device=matrix.device) * matrix.detach().diagonal().mean()
+    scale = matrix.detach().diagonal().mean().clamp(min=1)
+    unit = torch.eye(len(matrix), dtype=matrix.dtype, device=matrix.device) * scale
     for jitter in _JITTERS:
         factor, failed = torch.linalg.cholesky_ex(matrix + jitter * unit)
         if not failed:

@@ -21,9 +21,8 @@ _MAPS = ("gp_mean", "gp_variance", "probability")
 def segment(
     queries: Annotated[list[Path], typer.Argument(metavar="QUERY...", help="TIFF or PNG images to segment.")],
     support: Annotated[
-        list[str],
-        # typer has no annotation for a repeated pair, but passes a tuple of types on to the parser.
-        typer.Option(click_type=(str, str), metavar="IMAGE LABELS", help="An example and its mask. Repeat for more."),
+        list[tuple[Path, Path]],
+        typer.Option(metavar="IMAGE LABELS", help="An example and its mask. Repeat for more."),
     ],
     out: Annotated[Path, typer.Option(metavar="DIR", help="Where to write <stem>_labels.tif.")],
     mode: Annotated[str, typer.Option(help="'planes' segments each plane on its own.")] = "planes",
@@ -42,9 +41,8 @@ def segment(
     weights: Annotated[Path | None, typer.Option(metavar="DIR", help="A folder with the encoders.")] = None,
 ) -> None:
     """Learn from the supports, and segment each query."""
-    pairs = [(Path(pair[0]), Path(pair[1])) for pair in support]
-    _check_paths(queries, [path for pair in pairs for path in pair], out)
-    examples = [_read_support(*pair, axes, background, one_class) for pair in pairs]
+    _check_paths(queries, [path for pair in support for path in pair], out)
+    examples = [_read_support(*pair, axes, background, one_class) for pair in support]
     from napari_fewshot import Segmenter  # torch takes seconds to import, so bad arguments are refused first
 
     model = Segmenter(mode, device=device, seed=seed, weights=weights)

@@ -31,7 +31,6 @@ class LossCurve(QWidget):
             training.append((progress.fraction, _SMOOTHING * previous + (1 - _SMOOTHING) * progress.loss))
         if progress.validation_loss is not None:
             self.curves["validation"].append((progress.fraction, progress.validation_loss))
-        self.update()
 
     def paintEvent(self, event: QPaintEvent | None) -> None:
         logs = {name: [(x, math.log(max(y, 1e-4))) for x, y in curve] for name, curve in self.curves.items()}

@@ -65,4 +65,6 @@ class Panel(QScrollArea):
         kind = event and event.type()
         if kind == QEvent.Type.Close or (kind == QEvent.Type.ParentChange and self.parent() is None):
             self.controller.close()
+        if kind == QEvent.Type.LayoutRequest:  # the theme has changed the size of the content
+            self.setMinimumWidth(self.minimumSizeHint().width())
         return super().event(event)

@@ -106,7 +106,9 @@ class Project(QObject):
         except ValueError as error:
             raise FewShotError(f"'{layer.name}' is of type {layer.dtype}, which cannot hold {value}.") from error
         layer.visible, layer.mode = True, "paint"
-        self.viewer.layers.selection.active = layer
+        stack = self.viewer.layers
+        stack.move(stack.index(layer), len(stack))
+        stack.selection.active = layer
         self.refresh()
 
     def go_to(self, workspace: Workspace, index: PlaneIndex) -> None:

@@ -1,5 +1,6 @@
 """Step 3 of the panel: Predict and Fine-tune, their progress, and what to show of the result."""
 
+import time
 from functools import partial
 
 from magicgui.widgets import FloatSlider, RadioButtons
@@ -12,13 +13,14 @@ from napari_fewshot.gui.loss_curve import LossCurve
 from napari_fewshot.gui.results import MASK, MEAN, VARIANCE
 from napari_fewshot.progress import Progress
 
+_REDRAW_SECONDS = 0.5
 _SHOW_TIP = "GP mean: near 1 on objects, 0 on background. GP variance: high where nothing like it is painted."
 
 
 class RunSection(QGroupBox):
     def __init__(self, controller: Controller) -> None:
         super().__init__("3  Segment")
-        self._controller = controller
+        self._controller, self._drawn = controller, 0.0
         self.predict = button("Predict", "Segment the plane in view", controller.predict)
         self.predict_all = button("Predict all", "Segment every plane", partial(controller.predict, everything=True))
         self.live = QCheckBox("Live")
@@ -75,9 +77,14 @@ class RunSection(QGroupBox):
         self.status.setStyleSheet("color: #f0683c" if is_problem else "")
 
     def _advance(self, progress: Progress) -> None:
+        if progress.loss is not None:
+            self.curve.add(progress)
+            # Every repaint takes processor time from the training.
+            if time.monotonic() - self._drawn < _REDRAW_SECONDS:
+                return
+            self._drawn = time.monotonic()
+            self.curve.show()
+            self.curve.update()
         self.progress.setValue(round(progress.fraction * self.progress.maximum()))
         left = "…" if progress.seconds_left is None else f": {progress.seconds_left:.0f} s left"
         self._say(progress.stage + left, False)
-        if progress.loss is not None:
-            self.curve.add(progress)
-            self.curve.show()

@@ -61,12 +61,12 @@ class Contrast:
 
 def windows(channels: list[Contrast], reference: list[Contrast]) -> tuple[tuple[float, float], ...]:
     """A window for each channel. The colours of a stain share one, which keeps their hue."""
-    if _is_stained(reference):
+    if is_stained(reference):
         return (_joined(channels).window(_joined(reference)),) * len(channels)
     return tuple(own.window(other) for own, other in zip(channels, reference, strict=True))
 
 
-def _is_stained(channels: list[Contrast]) -> bool:
+def is_stained(channels: list[Contrast]) -> bool:
     """Three channels in transmitted light: alike in range, and without the dark ground of fluorescence."""
     joined = _joined(channels)
     least = _STAIN_SHARE * (joined.high - joined.low)

@@ -12,7 +12,7 @@ from torch import Tensor
 from napari_fewshot import tiles
 from napari_fewshot.features.encoders import COARSEST
 from napari_fewshot.labels import UNKNOWN
-from napari_fewshot.planes.contrast import Contrast, rescale, windows
+from napari_fewshot.planes.contrast import Contrast, is_stained, rescale, windows
 
 TILE, TILE_OVERLAP = 1024, 96
 
@@ -38,6 +38,7 @@ class ScaledPlane:
         self._plane = plane
         self._windows = windows(plane.contrast, reference)
         self.key = plane.key, self._windows
+        self.is_stained = is_stained(reference)
         self.shape = plane.pixels.shape[1:]
         self.padding = [(0, -side % COARSEST) for side in self.shape]
         padded = tuple(side + extra for side, (_, extra) in zip(self.shape, self.padding, strict=True))

@@ -21,7 +21,7 @@ from napari_fewshot.training.holdout import held_out
 from napari_fewshot.training.loop import Budget, TrainingSummary, train
 from napari_fewshot.training.losses import cross_entropy_and_dice
 
-_RATE, _PRETRAINED_RATE, _DECAY = 3e-3, 8e-4, 0.05
+_RATE, _PRETRAINED_RATE, _DECAY = 3e-3, 2.5e-4, 0.05
 # About as many points as an episode's support, so that the decoder meets the covariances that it knows.
 _INDUCING, _OBSERVED = 256, 1024
 _VALIDATED_TILES = 3
@@ -53,7 +53,7 @@ class TunedNetwork:
             replace(e, paint=e.paint.masked_fill(mask, UNKNOWN), target=e.target.masked_fill(mask, UNKNOWN))
             for e, mask in zip(whole, held, strict=True)
         ]
-        episodes = Episodes(examples, generator)
+        episodes = Episodes(examples, generator, tiles[0].plane.is_stained)
         checked = sorted(range(len(tiles)), key=lambda i: -int((whole[i].paint[held[i]] > 0).sum()))[:_VALIDATED_TILES]
 
         def episode_loss() -> Tensor:
@@ -72,19 +72,8 @@ class TunedNetwork:
             truth = torch.cat([whole[i].target[held[i]] for i in checked])
             return float(cross_entropy_and_dice(logits[None], truth[None])[1])
 
-        # Initial weights and dropout come from torch's global generator, which is the caller's.
-        with torch.random.fork_rng([hardware.device] if hardware.device.type == "cuda" else []):
-            torch.manual_seed(seed)
-            convnet = load_convnet(self._features.weights, monitor)
-            network = pretrained_gp_unet(convnet, self.channels, len(self.classes) + 1)
-            self.network = network.to(hardware.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-            known = set(convnet.parameters())
-            groups = [
-                {"params": list(convnet.parameters()), "lr": _PRETRAINED_RATE},
-                {"params": [p for p in network.parameters() if p not in known], "lr": _RATE},
-            ]
-            optimiser = torch.optim.AdamW(groups, weight_decay=_DECAY, fused=True)
-            return train(network, optimiser, episode_loss, validation_loss, budget, monitor)
+        self.network, optimiser = self._build(seed, monitor)
+        return train(self.network, optimiser, episode_loss, validation_loss, budget, monitor)
 
     def condition(self, tiles: list[PaintedTile], classes: tuple[int, ...], seed: int, monitor: Monitor) -> Posterior:
         """The latent GP given today's paint. A class that the network has not learnt is background to it."""
@@ -98,6 +87,20 @@ class TunedNetwork:
         views = [self._decode(self._levels(tile, flip, monitor), posterior).flip(flip) for flip in _FLIPS]
         logits = torch.stack(views).mean(0)
         return logits[1:] - logits[0]
+
+    def _build(self, seed: int, monitor: Monitor) -> tuple[GPUNet, torch.optim.Optimizer]:
+        # Initial weights come from torch's global generator, which is the caller's.
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(seed)
+            convnet = load_convnet(self._features.weights, monitor)
+            network = pretrained_gp_unet(convnet, self.channels, len(self.classes) + 1)
+        network.to(self._features.hardware.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        pretrained = set(convnet.parameters())
+        groups = [
+            {"params": list(convnet.parameters()), "lr": _PRETRAINED_RATE},
+            {"params": [parameter for parameter in network.parameters() if parameter not in pretrained], "lr": _RATE},
+        ]
+        return network, torch.optim.AdamW(groups, weight_decay=_DECAY, fused=True)
 
     def _levels(self, tile: PlaneTile, flip: tuple[int, ...], monitor: Monitor) -> list[Tensor]:
         monitor.check()

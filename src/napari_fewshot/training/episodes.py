@@ -11,7 +11,8 @@ from napari_fewshot.labels import UNKNOWN
 
 CROP, CROPS = 128, 8
 _ZOOM, _STRETCH = 0.3, 0.12  # as natural logarithms
-_GAIN, _OFFSET, _TINT, _GAMMA, _NOISE = 0.25, 0.12, 0.1, 0.3, 0.04
+_GAIN, _OFFSET, _TINT, _GAMMA, _NOISE = 0.25, 0.1, 0.1, 0.3, 0.04
+_BLUR, _SHADING, _SATURATION, _HUE = 1.0, 0.2, 0.5, 0.3
 _CENTRES = 4096
 
 
@@ -38,8 +39,8 @@ class Episodes:
     the labels on its own side. So no pixel is scored by a posterior that has seen its label.
     """
 
-    def __init__(self, examples: list[Example], generator: torch.Generator) -> None:
-        self._examples, self._generator = examples, generator
+    def __init__(self, examples: list[Example], generator: torch.Generator, is_stained: bool = False) -> None:
+        self._examples, self._generator, self._is_stained = examples, generator, is_stained
         self._labels = [torch.stack([example.paint, example.target]).float() - UNKNOWN for example in examples]
         self._offsets = _offsets(examples[0].pixels.device)
         places = [self._places(example.target.cpu()) for example in examples]
@@ -87,15 +88,23 @@ class Episodes:
         return (self._uniform(_ZOOM) + self._uniform(_STRETCH, 2, 1)).exp() * self._uniform(1, 2, 1).sign() * rotation
 
     def _relight(self, pixels: Tensor) -> Tensor:
-        def each(reach: float, channels: int = 1) -> Tensor:
-            return self._uniform(reach, len(pixels), channels, 1, 1).to(pixels.device)
+        """Vary what differs between slides and microscopes: gamma, colour, focus, contrast, shading and noise."""
+        count, channels = pixels.shape[:2]
 
-        tint = _TINT * (pixels.shape[1] > 1)
+        def each(reach: float, depth: int = 1, side: int = 1) -> Tensor:
+            values = self._uniform(reach, count, depth, side, side).to(pixels.device)
+            return values if side == 1 else F.interpolate(values, (CROP, CROP), mode="bilinear")
+
         pixels = pixels.sign() * pixels.abs() ** each(_GAMMA).exp()
-        gain = (each(_GAIN) + each(tint, pixels.shape[1])).exp()
-        level = pixels.mean((2, 3), keepdim=True)
+        if self._is_stained:
+            grey = pixels.mean(1, keepdim=True)
+            mixing = torch.eye(3, device=pixels.device) * each(_SATURATION).exp()[:, 0] + each(_HUE, 9).view(-1, 3, 3)
+            pixels = grey + torch.einsum("bij,bjhw->bihw", mixing, pixels - grey)
+        pixels = pixels.lerp(F.avg_pool2d(pixels, 3, 1, 1, count_include_pad=False), each(_BLUR))
+        tint, level = _TINT * (channels > 1), pixels.mean((2, 3), keepdim=True)
+        pixels = (pixels - level) * (each(_GAIN) + each(tint, channels)).exp() + level + each(tint, channels)
         noise = torch.randn(pixels.shape[1:], generator=self._generator).to(pixels.device) * each(_NOISE).clamp(min=0)
-        return (pixels - level) * gain + level + each(_OFFSET) + each(tint, pixels.shape[1]) + noise
+        return pixels * each(_SHADING, side=3).exp() + each(_OFFSET) + each(_OFFSET, side=3) + noise
 
     def _places(self, target: Tensor) -> dict[int, Tensor]:
         places = {}
