@@ -15,6 +15,7 @@ from napari_fewshot.planes.gp_unet import GPUNet
 from napari_fewshot.planes.observations import Observations, chances, condition, draw
 from napari_fewshot.planes.plane import PaintedTile, PlaneTile
 from napari_fewshot.planes.pretrained_unet import pretrained_gp_unet
+from napari_fewshot.planes.views import VIEWS, View
 from napari_fewshot.progress import Monitor
 from napari_fewshot.training.episodes import Episodes, Example
 from napari_fewshot.training.holdout import held_out
@@ -25,7 +26,8 @@ _RATE, _PRETRAINED_RATE, _DECAY = 3e-3, 2.5e-4, 0.05
 # About as many points as an episode's support, so that the decoder meets the covariances that it knows.
 _INDUCING, _OBSERVED = 256, 1024
 _VALIDATED_TILES = 3
-_FLIPS = ((), (-1,), (-2,), (-2, -1))
+# Objects fill far more of the training crops than of a plane, which inflates the network's odds.
+_ODDS_OFFSET = -0.6
 
 
 class TunedNetwork:
@@ -79,14 +81,15 @@ class TunedNetwork:
         """The latent GP given today's paint. A class that the network has not learnt is background to it."""
         own = [self.classes.index(value) + 1 if value in self.classes else 0 for value in classes]
         positions = torch.tensor([0, *own, UNKNOWN], dtype=torch.int8)
-        groups = [self._observe(self._levels(tile, (), monitor)[-1], positions[tile.paint.long()]) for tile in tiles]
+        groups = [self._observe(self._levels(tile, VIEWS[0], monitor)[-1], positions[tile.paint.long()]) for tile in tiles]
         return self._condition(groups, seed)
 
     def log_odds(self, tile: PlaneTile, posterior: Posterior, monitor: Monitor) -> Tensor:
-        """Each of `classes` against the background, as (classes, H, W), averaged over mirror images."""
-        views = [self._decode(self._levels(tile, flip, monitor), posterior).flip(flip) for flip in _FLIPS]
+        """Each of `classes` against the background, as (classes, H, W), averaged over several views."""
+        size = tile.pixels.shape[1:]
+        views = [view.undo(self._decode(self._levels(tile, view, monitor), posterior), size) for view in VIEWS]
         logits = torch.stack(views).mean(0)
-        return logits[1:] - logits[0]
+        return logits[1:] - logits[0] + _ODDS_OFFSET
 
     def _build(self, seed: int, monitor: Monitor) -> tuple[GPUNet, torch.optim.Optimizer]:
         # Initial weights come from torch's global generator, which is the caller's.
@@ -102,9 +105,9 @@ class TunedNetwork:
         ]
         return network, torch.optim.AdamW(groups, weight_decay=_DECAY, fused=True)
 
-    def _levels(self, tile: PlaneTile, flip: tuple[int, ...], monitor: Monitor) -> list[Tensor]:
+    def _levels(self, tile: PlaneTile, view: View, monitor: Monitor) -> list[Tensor]:
         monitor.check()
-        return self._features.cache.get((tile.key, self._key, flip), lambda: self._encode(tile.pixels.flip(flip)))
+        return self._features.cache.get((tile.key, self._key, view), lambda: self._encode(view.apply(tile.pixels)))
 
     def _encode(self, pixels: Tensor) -> list[Tensor]:
         with self._features.hardware.mixed_precision():
