@@ -4,6 +4,9 @@ import numpy as np
 import pytest
 
 from napari_fewshot import Segmenter
+from napari_fewshot.io import write
+from napari_fewshot.labels import Mask
+from napari_fewshot.phantom import patient
 from napari_fewshot.samples import cells
 
 
@@ -54,3 +57,25 @@ def real_data():
     if not folder.is_dir():
         pytest.skip("the real data sets are not beside this checkout")
     return folder
+
+
+@pytest.fixture(scope="session")
+def dice():
+    def score(labels, truth):
+        """The lowest Dice of any class."""
+        pairs = [(labels == value, truth == value) for value in np.unique(truth) if value]
+        return min(2 * (a & b).sum() / (a.sum() + b.sum()) for a, b in pairs)
+
+    return score
+
+
+@pytest.fixture(scope="session")
+def patients(tmp_path_factory):
+    """The paths of two generated scans and of their labels."""
+    folder, paths = tmp_path_factory.mktemp("patients"), []
+    for seed in range(2):
+        image, labels = patient(seed)
+        paths.append((folder / f"p{seed}.nii.gz", folder / f"p{seed}_truth.nii.gz"))
+        for path, data in zip(paths[-1], (image.data, labels), strict=True):
+            write(path, Mask(data, image.geometry), "ZYX")
+    return paths

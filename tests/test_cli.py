@@ -1,8 +1,11 @@
+import re
 import sys
 
+import nibabel
 import numpy as np
 import PIL.Image
 import pytest
+import SimpleITK as sitk
 import tifffile
 
 from napari_fewshot.cli import main
@@ -38,7 +41,9 @@ def test_segment_writes_what_python_returns(fewshot, model, query):
 
 
 def test_segment_fine_tunes_on_several_supports(fewshot, model, support, query):
-    assert fewshot("segment q.png --support s.tif m.png --support s.tif m.png --steps 3 --png --device cpu --out o") == 0
+    assert (
+        fewshot("segment q.png --support s.tif m.png --support s.tif m.png --steps 3 --png --device cpu --out o") == 0
+    )
     model.add_support(*support)
     model.fine_tune(steps=3)
     np.testing.assert_array_equal(PIL.Image.open("o/q_labels.png"), model.predict(query[0]).labels)
@@ -94,3 +99,16 @@ def test_without_a_display_the_demo_writes_a_picture(fewshot, monkeypatch, capsy
     assert fewshot("demo") == 0
     assert "(IoU 0.9" in capsys.readouterr().out
     assert PIL.Image.open("demo.png").size == (768, 384)
+
+
+def test_scans_select_volume_mode_and_keep_their_format(fewshot, patients, capsys, dice):
+    (image, labels), (query, truth) = patients
+    sitk.WriteImage(sitk.ReadImage(query), "q.nrrd")
+    assert fewshot(f"segment {query} --support {image} {labels} --maps --out out") == 0
+    assert fewshot(f"segment q.nrrd --support {image} {labels} --no-align --out out") == 0
+    saved, expected = nibabel.load("out/p1_labels.nii.gz"), nibabel.load(truth)
+    np.testing.assert_allclose(saved.affine, expected.affine, atol=1e-3)
+    assert dice(np.asarray(saved.dataobj), np.asarray(expected.dataobj)) > 0.85
+    assert nibabel.load("out/p1_gp_mean.nii.gz").shape == (*saved.shape, 3)
+    assert sitk.ReadImage("out/q_labels.nrrd").GetSize() == saved.shape
+    assert re.search(r"alignment quality 0\.\d\d, Class 1 [\d.]+ mL", capsys.readouterr().err)

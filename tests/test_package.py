@@ -10,7 +10,9 @@ ROOT = Path(__file__).resolve().parents[1]
 
 def imported_by(code):
     script = f"{code}\nimport sys; print(*sys.modules)"
-    return set(subprocess.run([sys.executable, "-c", script], check=True, capture_output=True, text=True).stdout.split())
+    return set(
+        subprocess.run([sys.executable, "-c", script], check=True, capture_output=True, text=True).stdout.split()
+    )
 
 
 def test_the_core_imports_neither_napari_nor_qt():

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from napari_fewshot import Segmenter
-from napari_fewshot.files import read_image, read_labels
+from napari_fewshot.io.pictures import read_image, read_labels
 
 
 @pytest.mark.parametrize(("name", "least"), [("B39", 0.88), ("ssTEM", 0.7)])

@@ -1,4 +1,4 @@
-"""Few-shot segmentation of microscopy images, for napari and for scripts."""
+"""Few-shot segmentation of microscopy images and MR volumes, for napari and for scripts."""
 
 import lazy_loader
 

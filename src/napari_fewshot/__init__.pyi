@@ -1,3 +1,4 @@
+from .errors import AlignmentWarning as AlignmentWarning
 from .errors import Cancelled as Cancelled
 from .errors import FewShotError as FewShotError
 from .prediction import Prediction as Prediction

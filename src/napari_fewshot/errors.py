@@ -7,3 +7,7 @@ class FewShotError(Exception):
 
 class Cancelled(FewShotError):
     """The caller asked a running job to stop."""
+
+
+class AlignmentWarning(UserWarning):
+    """No support fits the query well, so the prediction is probably wrong."""

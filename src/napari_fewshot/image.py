@@ -1,12 +1,13 @@
 """An array with named axes, seen as a series of planes."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from napari_fewshot.errors import FewShotError
+from napari_fewshot.geometry import Geometry
 
 PlaneIndex = tuple[int, ...]
 
@@ -16,12 +17,13 @@ class Image:
     """`data` is anything that slices like a NumPy array; it is read a plane at a time.
 
     `axes` has a letter per axis: Y and X span a plane, C holds channels, and Z and T stack planes.
-    With `has_alpha`, the last channel is transparency, which planes leave out.
+    With `has_alpha`, the last channel is transparency, which planes leave out. A volume may have a `geometry`.
     """
 
     data: Any
     axes: str
     has_alpha: bool = False
+    geometry: Geometry | None = None
 
     def __post_init__(self) -> None:
         shape = tuple(self.data.shape)
@@ -56,9 +58,27 @@ class Image:
 
     def plane(self, index: PlaneIndex) -> np.ndarray:
         """The plane as (channels, rows, columns). Rows and columns keep their order in `data`."""
-        plane = np.asarray(self.data[self.key(index)])
-        kept = [axis for axis in self.axes if axis not in "TZ"]
-        channels = np.moveaxis(plane, kept.index("C"), 0) if "C" in kept else plane[None]
+        return self._channels_first(np.asarray(self.data[self.key(index)]), [a for a in self.axes if a not in "TZ"])
+
+    def volume(self) -> np.ndarray:
+        """All of a single stack, as (channels, ...) with the other axes in their order in `data`."""
+        if len(self.spatial_shape) != 3 or min(self.spatial_shape) < 2:
+            raise FewShotError(
+                f"Volume mode needs one stack of slices, but the image has the axes {self.spatial_axes} "
+                f"{self.spatial_shape}: use planes mode, or take one volume at a time."
+            )
+        return self._channels_first(np.asarray(self.data), self.axes)
+
+    def with_spacing(self, spacing: Sequence[float]) -> "Image":
+        """The same stack with voxels of this size. A scan keeps the size that its file gives."""
+        if self.geometry is not None:
+            return self
+        if len(self.spatial_shape) != 3:
+            raise FewShotError(f"A spacing is for one stack of slices, but the image has the axes {self.axes}.")
+        return replace(self, geometry=Geometry.of_spacing(self.spatial_shape, spacing, self.spatial_axes))
+
+    def _channels_first(self, data: np.ndarray, axes: Sequence[str]) -> np.ndarray:
+        channels = np.moveaxis(data, axes.index("C"), 0) if "C" in axes else data[None]
         return channels[:-1] if self.has_alpha else channels
 
     def _sizes(self, letters: str) -> tuple[int, ...]:

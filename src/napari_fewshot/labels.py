@@ -1,14 +1,50 @@
 """What the values in a mask or a paint layer mean."""
 
+from dataclasses import dataclass, field
+
 import numpy as np
 
 from napari_fewshot.errors import FewShotError
+from napari_fewshot.geometry import Geometry
 from napari_fewshot.image import Image
 
 UNKNOWN = -1
-MAX_CLASSES = 32
+MAX_CLASSES = {"planes": 32, "volume": 120}
 # What the Background brush paints. It fits any 8-bit mask, and unlike 255 no binary mask uses it.
 BACKGROUND_STROKE = 254
+# These stand out on grey, and stay apart for the common kinds of colour blindness.
+COLOURS = ("#ffb000", "#00c8ff", "#ff4fa3", "#3ddc84", "#a98bff", "#fe6100", "#f0e442", "#009e73")
+
+
+@dataclass
+class ClassStyle:
+    name: str
+    colour: str
+
+    @classmethod
+    def default(cls, value: int) -> "ClassStyle":
+        return cls(f"Class {value}", COLOURS[(value - 1) % len(COLOURS)])
+
+
+@dataclass(frozen=True, eq=False)
+class Mask:
+    """An array with what its file may add: where it lies, and its classes' names and colours."""
+
+    data: np.ndarray
+    geometry: Geometry | None = None
+    classes: dict[int, ClassStyle] = field(default_factory=dict)
+
+    def on_grid(self, geometry: Geometry | None, what: str = "labels") -> np.ndarray:
+        """The labels on the grid of their image, if both have a place in the world."""
+        if self.geometry is None or geometry is None or not geometry.is_scan or self.geometry.matches(geometry):
+            return self.data
+        placed = self.geometry.resample(self.data, geometry)
+        before = np.count_nonzero(self.data) * self.geometry.voxel_millilitres
+        if np.count_nonzero(placed) * geometry.voxel_millilitres < before / 2:
+            raise FewShotError(
+                f"The {what} do not overlap their image, or mostly lie outside it: are they of another scan?"
+            )
+        return placed
 
 
 def split_paint(
@@ -18,8 +54,25 @@ def split_paint(
     return np.where(paint == background, 0, paint), (paint != 0) | complete
 
 
-def fit_to_image(labels: np.ndarray, image: Image, what: str = "labels") -> Image:
-    """Give `labels` the axes of their image. Labels that repeat on every channel count once."""
+def split_volume_paint(
+    paint: np.ndarray, complete: bool, background: int = BACKGROUND_STROKE
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return a volume's labels and known voxels. Unless it is `complete`, each slice counts as a plane does."""
+    if complete:
+        return split_paint(paint, True, background)
+    separate = painted_slices(paint)
+    painted = np.asarray(paint.any((1, 2), keepdims=True)) if separate is None else separate
+    within = tuple(axis for axis in range(3) if painted.shape[axis] == 1)
+    return split_paint(paint, painted & ~(paint == background).any(within, keepdims=True), background)
+
+
+def is_complete_volume(paint: np.ndarray, background: int = BACKGROUND_STROKE) -> bool:
+    return painted_slices(paint) is None and not (paint == background).any()
+
+
+def fit_to_image(mask: Mask, image: Image, what: str = "labels") -> Image:
+    """Give a mask the grid and axes of its image. Labels that repeat on every channel count once."""
+    labels = mask.on_grid(image.geometry, what)
     if labels.shape == image.spatial_shape:
         return Image(labels, image.spatial_axes)
     if labels.shape == tuple(image.data.shape):
@@ -45,12 +98,39 @@ def label_values(labels: np.ndarray) -> list[int]:
     return [int(value) for value in values]
 
 
-def classes_among(values: set[int]) -> tuple[int, ...]:
+def classes_among(values: set[int], mode: str) -> tuple[int, ...]:
     """The class ids among label values, in order."""
     classes = tuple(sorted(values - {0}))
-    if len(classes) > MAX_CLASSES:
+    if len(classes) > MAX_CLASSES[mode]:
         raise FewShotError(
-            f"The labels hold {len(classes)} classes and the limit is {MAX_CLASSES}: if these are ids of single "
-            "objects, give all objects of a kind the same value."
+            f"The labels hold {len(classes)} classes and the limit is {MAX_CLASSES[mode]}: if these are ids of "
+            "single objects, give all objects of a kind the same value."
         )
     return classes
+
+
+def classes_to_learn(values: set[int], channels: set[int], mode: str) -> tuple[int, ...]:
+    """The classes of supports with these label `values` and numbers of `channels`, or why nothing can be learnt."""
+    if not values:
+        raise FewShotError("There are no supports yet: paint or add a mask on at least one plane.")
+    if values == {0}:
+        raise FewShotError("The supports hold only background: paint at least one object.")
+    if len(values) == 1:
+        raise FewShotError("The supports hold only one class: paint some background or a second class too.")
+    if len(channels) > 1:
+        raise FewShotError(
+            f"Some supports have {min(channels)} channel(s) and others {max(channels)}: they must agree."
+        )
+    return classes_among(values, mode)
+
+
+def painted_slices(paint: np.ndarray) -> np.ndarray | None:
+    """If a volume is painted mostly on separate slices, mark those slices, in a shape that broadcasts to it."""
+    for axis in np.argsort(paint.shape, stable=True):
+        areas = np.count_nonzero(paint, tuple(other for other in range(3) if other != axis), keepdims=True)
+        runs = np.flatnonzero(np.diff(areas.ravel() > 0, prepend=False, append=False)).reshape(-1, 2)
+        # A stray speck beside a complete mask is no painted slice.
+        lengths = [end - start for start, end in runs if areas.ravel()[start:end].max() > areas.max() / 20]
+        if lengths and np.median(lengths) < 2:
+            return areas > 0
+    return None

@@ -141,7 +141,9 @@ def test_what_is_missing_gets_one_sentence(user, stack):
     user.settle()
     user.panel.paint.labels.value = wrong
     user.click(user.panel.run.predict)
-    assert user.status == "'wrong' has shape (192, 192), but 'tissue' has (512, 512): choose labels that match the image."
+    assert (
+        user.status == "'wrong' has shape (192, 192), but 'tissue' has (512, 512): choose labels that match the image."
+    )
     user.viewer.layers.clear()
     user.click(user.panel.run.predict)
     assert user.status.startswith("Open an image first")

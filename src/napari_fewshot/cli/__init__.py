@@ -10,7 +10,7 @@ from napari_fewshot.cli.segment import segment
 from napari_fewshot.errors import FewShotError
 
 app = typer.Typer(
-    help="Segment microscopy images from a few painted masks.",
+    help="Segment microscopy images and MR volumes from a few painted masks.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,

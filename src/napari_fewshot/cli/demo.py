@@ -8,7 +8,7 @@ import typer
 
 from napari_fewshot.cli.bars import progress_bar
 from napari_fewshot.cli.gui import has_display, launcher
-from napari_fewshot.files import write_array
+from napari_fewshot.io.pictures import write_array
 
 
 def demo(

@@ -9,13 +9,13 @@ from typing import Annotated
 import typer
 
 from napari_fewshot.errors import FewShotError
-from napari_fewshot.files import read_image
 
 
-def gui(files: Annotated[list[Path] | None, typer.Argument(help="TIFF or PNG images to open.")] = None) -> None:
+def gui(
+    files: Annotated[list[Path] | None, typer.Argument(help="Images, scans, contours or DICOM folders.")] = None,
+) -> None:
     """Open napari with the panel."""
-    images = [(file.stem, read_image(file)) for file in files or []]
-    launcher().run(images)
+    launcher().run(files or [])
 
 
 def has_display() -> bool:

@@ -47,9 +47,14 @@ def _sample(level: Tensor, count: int, generator: torch.Generator) -> Tensor:
 
 def _principal_map(rows: Tensor, variance: float) -> tuple[Tensor, Tensor]:
     mean, spread = rows.mean(0), rows.std(0, correction=0).clamp(min=_LEAST_SPREAD)
-    columns = ((rows - mean) / spread).T.contiguous()
+    values, vectors = principal_axes((rows - mean) / spread, _WIDE if len(mean) > _WIDE_LEVEL else _NARROW)
+    gain = (variance / values.sum().clamp(min=1)).sqrt()
+    return mean, ((vectors.T * gain).float().to(rows.device) / spread).contiguous()
+
+
+def principal_axes(rows: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """The largest variances (count,) of centred `rows` (N, D), and their directions (D, count), on the CPU."""
+    columns = rows.T.contiguous()
     # MPS has no eigh, and the matrix is small.
     values, vectors = torch.linalg.eigh(dot_rows(columns, columns).cpu().double() / len(rows))
-    keep = _WIDE if len(values) > _WIDE_LEVEL else _NARROW
-    gain = (variance / values[-keep:].sum().clamp(min=1)).sqrt()
-    return mean, ((vectors[:, -keep:].T * gain).float().to(rows.device) / spread).contiguous()
+    return values[-count:], vectors[:, -count:]

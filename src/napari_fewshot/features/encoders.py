@@ -49,13 +49,14 @@ class FrozenEncoders:
     def levels(self, pixels: Tensor, monitor: Monitor) -> list[Tensor]:
         """Feature maps (h, w, D) of a tile (C, H, W), finest first. H and W are multiples of `COARSEST`."""
         pixels = pixels.to(self._hardware.device)[None]
-        photograph = as_photograph(pixels)
-        maps = [
-            F.pixel_unshuffle(F.avg_pool2d(pixels, 2), FINEST // 2),
-            *self._convnet(photograph.to(self._hardware.dtype)),
-            *self._tokens(photograph, monitor)[None].chunk(len(_BLOCKS), 1),
-        ]
+        maps = [F.pixel_unshuffle(F.avg_pool2d(pixels, 2), FINEST // 2), *self.maps(pixels, monitor)]
         return [level[0].permute(1, 2, 0).contiguous() for level in maps]
+
+    def maps(self, pixels: Tensor, monitor: Monitor, convnet: bool = True) -> list[Tensor]:
+        """The networks' levels (B, D, h, w) for a batch (B, C, H, W): the `convnet`'s, then the transformer's."""
+        photograph = as_photograph(pixels.to(self._hardware.device))
+        tokens = self._tokens(photograph, monitor).unflatten(0, (len(pixels), -1)).chunk(len(_BLOCKS), 1)
+        return [*(self._convnet(photograph.to(self._hardware.dtype)) if convnet else ()), *tokens]
 
     def _tokens(self, photograph: Tensor, monitor: Monitor) -> Tensor:
         grid = (photograph.shape[2] // COARSEST, photograph.shape[3] // COARSEST)
@@ -65,10 +66,8 @@ class FrozenEncoders:
             monitor.check()
             rows, columns = (slice(span.start * _PATCH, span.stop * _PATCH) for span in window)
             part = resized[..., rows, columns].to(self._hardware.dtype)
-            blocks = self._transformer.forward_intermediates(
-                part, list(_BLOCKS), norm=True, intermediates_only=True
-            )
-            return torch.cat(blocks, 1)[0]
+            blocks = self._transformer.forward_intermediates(part, list(_BLOCKS), norm=True, intermediates_only=True)
+            return torch.cat(blocks, 1).flatten(0, 1)
 
         windows = tiles.cut(grid, _WINDOW, _WINDOW_OVERLAP)
         return tiles.blend(attend, windows, _WINDOW_OVERLAP).to(self._hardware.dtype)

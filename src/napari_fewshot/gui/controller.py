@@ -9,7 +9,7 @@ from napari import Viewer
 from qtpy.QtCore import QObject, Signal
 
 from napari_fewshot.errors import Cancelled, FewShotError
-from napari_fewshot.gui.engine import Engine, PlaneResult, Request, Settings
+from napari_fewshot.gui.engine import Engine, Request, Result, Settings
 from napari_fewshot.gui.project import Project
 from napari_fewshot.gui.worker import Job, Runner
 from napari_fewshot.prediction import DEFAULT_THRESHOLD
@@ -31,7 +31,9 @@ class Controller(QObject):
         self.seconds: float | None = None  # how long to fine-tune, if not for the default budget
         self.threshold = DEFAULT_THRESHOLD
         self.live = False
-        self.is_fine_tuned = False
+        self.align = True
+        self._tuned_modes: set[str] = set()
+        self._tuning_mode = ""
         self._engine, self._runner = Engine(), Runner()
         self._answered: tuple[Any, ...] | None = None
         self._warning: str | None = None
@@ -39,6 +41,15 @@ class Controller(QObject):
         self._runner.sent.connect(self._receive)
         self._runner.ended.connect(self._conclude)
         self.project.changed.connect(self._follow_project)
+
+    @property
+    def is_fine_tuned(self) -> bool:
+        return self.project.mode in self._tuned_modes
+
+    @property
+    def has_networks(self) -> bool:
+        """Whether either mode is fine-tuned."""
+        return bool(self._tuned_modes)
 
     @property
     def busy(self) -> bool:
@@ -58,7 +69,7 @@ class Controller(QObject):
             self.said.emit(str(error), True)
 
     def predict(self, everything: bool = False) -> None:
-        """Predict the plane in view and then, for `everything`, the rest of the stack from there outwards."""
+        """Predict the volume, or the plane in view and then, for `everything`, the rest from there outwards."""
         with self.reporting():
             self.project.refresh(thorough=True)
             request, source = self._request(), self.project.require_active().source
@@ -70,10 +81,11 @@ class Controller(QObject):
     def fine_tune(self) -> None:
         with self.reporting():
             self.project.refresh(thorough=True)
+            self._tuning_mode = self.project.mode
             self._submit(FINE_TUNE, partial(self._engine.fine_tune, self._request(), self.seconds))
 
     def discard_fine_tuning(self) -> None:
-        self.is_fine_tuned = False
+        self._tuned_modes.discard(self.project.mode)
         self.state_changed.emit()
         self.predict()
 
@@ -82,6 +94,10 @@ class Controller(QObject):
 
     def set_live(self, live: bool) -> None:
         self.live, self._answered = live, None
+        self.project.refresh()
+
+    def set_align(self, align: bool) -> None:
+        self.align = align
         self.project.refresh()
 
     def set_threshold(self, threshold: float) -> None:
@@ -98,7 +114,9 @@ class Controller(QObject):
         self.project.close()
 
     def _request(self) -> Request:
-        return Request(self.settings, self.project.support_requests(), self.is_fine_tuned)
+        return Request(
+            self.settings, self.project.support_requests(), self.is_fine_tuned, self.project.mode, self.align
+        )
 
     def _submit(self, kind: str, work: Callable[..., Any]) -> None:
         self._runner.submit(Job(kind, work))
@@ -123,7 +141,7 @@ class Controller(QObject):
 
     def _predict_live(self) -> None:
         request, source = self._request(), self.project.require_active().source
-        question = source.pixels(), source.in_view(self.project.viewer), request
+        question = source.pixels(), source.in_view(self.project.viewer) if request.mode == "planes" else (), request
         if self.idle and question != self._answered:
             self._answered = question
             self._submit(LIVE, partial(self._engine.predict, request, question[0], [question[1]]))
@@ -131,7 +149,7 @@ class Controller(QObject):
             self._answered = None
             self.cancel()
 
-    def _receive(self, message: Progress | PlaneResult) -> None:
+    def _receive(self, message: Progress | Result) -> None:
         if self.project.closed:
             return
         if isinstance(message, Progress):
@@ -140,7 +158,7 @@ class Controller(QObject):
         # A result is dropped if its image has meanwhile been deleted, replaced or given other axes.
         for workspace in self.project.workspaces:
             if workspace.source.layer in self.project.viewer.layers and workspace.source.holds(message.pixels):
-                visible = self.project.shown if workspace is self.project.active else ""
+                visible = self.project.shown if workspace is self.project.active else set()
                 workspace.results.show(message, self.threshold, visible)
                 return
         if self._runner.current is not None:
@@ -157,11 +175,11 @@ class Controller(QObject):
         elif isinstance(outcome, FewShotError):
             self.said.emit(f"{outcome}{kept}", True)
         elif job.kind == FINE_TUNE:
-            self.is_fine_tuned, self._answered = True, None
-            self._summary = f"Fine-tuned for {outcome.steps} steps in {outcome.seconds:.0f} s."
+            self._tuned_modes.add(self._tuning_mode)
+            self._summary, self._answered = outcome.text, None
             self.said.emit(self._summary, False)
             self.predict()
         else:
-            self.said.emit(summary or f"Predicted {outcome} plane{'s' * (outcome > 1)}.", False)
+            self.said.emit(f"{summary} {outcome.text}".strip(), outcome.is_problem)
         self.state_changed.emit()
         self.project.refresh()

@@ -1,19 +1,21 @@
 """What runs in the worker: the segmenter, kept in step with the panel through frozen requests."""
 
+import warnings
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from napari_fewshot.errors import AlignmentWarning
 from napari_fewshot.gui.source import Pixels
 from napari_fewshot.image import PlaneIndex
-from napari_fewshot.labels import split_paint
+from napari_fewshot.labels import split_paint, split_volume_paint
+from napari_fewshot.prediction import Prediction
 from napari_fewshot.progress import Progress, ShouldCancel
 
 if TYPE_CHECKING:
     from napari_fewshot.segmenter import Segmenter
-    from napari_fewshot.training.loop import TrainingSummary
 
 
 @dataclass(frozen=True)
@@ -24,12 +26,13 @@ class Settings:
 
 @dataclass(frozen=True)
 class SupportRequest:
-    """Two requests are equal if they hold the very same copy of the paint."""
+    """Two requests are equal if they hold the very same copy of the paint. A volume has an empty `index`."""
 
     pixels: Pixels
     index: PlaneIndex
     complete: bool
     paint: np.ndarray = field(compare=False)
+    name: str = field(compare=False)
     paint_id: int = field(init=False)
 
     def __post_init__(self) -> None:
@@ -41,57 +44,95 @@ class Request:
     settings: Settings
     supports: tuple[SupportRequest, ...]
     use_fine_tuning: bool
+    mode: str
+    align: bool
 
 
 @dataclass(frozen=True)
-class PlaneResult:
+class Result:
+    """The maps of a plane or, with an empty `index`, of a volume."""
+
     pixels: Pixels
     index: PlaneIndex
     likeliest: np.ndarray
     foreground: np.ndarray
     mean: np.ndarray
     variance: np.ndarray
+    aligned: np.ndarray | None = None
 
 
-Send = Callable[[Progress | PlaneResult], None]
+@dataclass(frozen=True)
+class Outcome:
+    """What to tell the user when a job has ended."""
+
+    text: str
+    is_problem: bool = False
+
+
+Send = Callable[[Progress | Result], None]
 
 
 class Engine:
     """Used by one worker at a time, and never by the panel's thread."""
 
     def __init__(self) -> None:
-        self._built: tuple[Settings, Segmenter] | None = None
-        self._names: dict[SupportRequest, str] = {}
+        self._settings = Settings()
+        self._modes: dict[str, tuple[Segmenter, dict[SupportRequest, str]]] = {}
 
     def predict(
         self, request: Request, pixels: Pixels, indices: Sequence[PlaneIndex], send: Send, cancel: ShouldCancel
-    ) -> int:
-        """Send each plane's result as soon as it is ready, and return how many there were."""
+    ) -> Outcome:
+        """Send each plane's result as soon as it is ready."""
         segmenter = self._prepare(request, send, cancel)
+        if request.mode == "volume":
+            return self._predict_volume(segmenter, pixels, send, cancel)
         for done, index in enumerate(indices):
             send(Progress(f"Predicting plane {done + 1} of {len(indices)}", done / len(indices)))
-            result = segmenter.predict(pixels.plane(index), axes="CYX", cancel=cancel)
-            mean = result.gp_mean.max(0)
-            send(PlaneResult(pixels, index, result.likeliest, result.foreground, mean, result.gp_variance))
-        return len(indices)
+            send(_result(pixels, index, segmenter.predict(pixels.plane(index), axes="CYX", cancel=cancel)))
+        return Outcome(f"Predicted {len(indices)} plane{'s' * (len(indices) > 1)}.")
 
-    def fine_tune(self, request: Request, seconds: float | None, send: Send, cancel: ShouldCancel) -> "TrainingSummary":
-        return self._prepare(request, send, cancel).fine_tune(seconds=seconds, progress=send, cancel=cancel)
+    def fine_tune(self, request: Request, seconds: float | None, send: Send, cancel: ShouldCancel) -> Outcome:
+        summary = self._prepare(request, send, cancel).fine_tune(seconds=seconds, progress=send, cancel=cancel)
+        return Outcome(f"Fine-tuned for {summary.steps} steps in {summary.seconds:.0f} s.")
+
+    def _predict_volume(self, segmenter: "Segmenter", pixels: Pixels, send: Send, cancel: ShouldCancel) -> Outcome:
+        with warnings.catch_warnings(action="ignore", category=AlignmentWarning):  # the panel says it itself
+            prediction = segmenter.predict(pixels.volume(), progress=send, cancel=cancel)
+        best = max(prediction.alignments, key=lambda alignment: alignment.weight, default=None)
+        send(replace(_result(pixels, (), prediction), aligned=best.image if best else np.zeros(())))
+        if prediction.warning:
+            return Outcome(prediction.warning, is_problem=True)
+        return Outcome(
+            f"Alignment quality {best.quality:.2f}, with '{best.support}'." if best else "Completed the volume."
+        )
 
     def _prepare(self, request: Request, send: Send, cancel: ShouldCancel) -> "Segmenter":
-        if self._built is None or self._built[0] != request.settings:
+        if (settings := request.settings) != self._settings:
+            self._settings, self._modes = settings, {}
+        if request.mode not in self._modes:
             send(Progress("Starting the model", 0))
             from napari_fewshot.segmenter import Segmenter  # torch takes seconds to import
 
-            settings = request.settings
-            self._built, self._names = (settings, Segmenter(device=settings.device, weights=settings.weights)), {}
-        segmenter = self._built[1]
+            self._modes[request.mode] = Segmenter(request.mode, device=settings.device, weights=settings.weights), {}
+        segmenter, names = self._modes[request.mode]
+        segmenter.align = request.align
         if not request.use_fine_tuning:
             segmenter.discard_fine_tuning()
-        for old in self._names.keys() - request.supports:
-            segmenter.remove_support(self._names.pop(old))
-        for new in request.supports - self._names.keys():
-            labels, known = split_paint(new.paint, new.complete)
-            self._names[new] = segmenter.add_support(new.pixels.plane(new.index), labels, known, axes="CYX")
+        for old in names.keys() - request.supports:
+            segmenter.remove_support(names.pop(old))
+        for new in request.supports - names.keys():
+            if request.mode == "volume":
+                name = new.name if new.name not in segmenter.supports else None
+                names[new] = segmenter.add_support(
+                    new.pixels.volume(), *split_volume_paint(new.paint, new.complete), name
+                )
+            else:
+                labels, known = split_paint(new.paint, new.complete)
+                names[new] = segmenter.add_support(new.pixels.plane(new.index), labels, known, axes="CYX")
         segmenter.fit(progress=send, cancel=cancel)
         return segmenter
+
+
+def _result(pixels: Pixels, index: PlaneIndex, prediction: Prediction) -> Result:
+    mean = prediction.gp_mean.max(0)
+    return Result(pixels, index, prediction.likeliest, prediction.foreground, mean, prediction.gp_variance)

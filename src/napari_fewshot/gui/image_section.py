@@ -5,6 +5,7 @@ from qtpy.QtWidgets import QComboBox, QGridLayout, QGroupBox, QLabel, QMenu, QPu
 
 from napari_fewshot.gui.controller import Controller
 from napari_fewshot.gui.controls import layer_box, offer
+from napari_fewshot.gui.mode_section import ModeSection
 
 _MEANINGS = {"T": "time", "Z": "depth", "C": "channels", "Y": "rows", "X": "columns"}
 _AXES_PER_ROW = 3
@@ -30,6 +31,9 @@ class ImageSection(QGroupBox):
         layout.addWidget(self.channels, 0, 2)
         layout.addWidget(QLabel("Axes"), 1, 0)
         layout.addWidget(self._axes_holder, 1, 1, 1, 2)
+        self.mode = ModeSection(controller)
+        layout.addWidget(QLabel("Mode"), 2, 0)
+        layout.addWidget(self.mode, 2, 1, 1, 2)
         layout.setColumnStretch(1, 1)
         self.image.changed.connect(self._project.choose_image)
         self.channel_menu.aboutToShow.connect(self._list_channels)

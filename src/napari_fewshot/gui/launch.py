@@ -1,26 +1,34 @@
 """Starting napari with the panel open."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
 import napari
+from napari.layers import Layer
 
 from napari_fewshot.gui.panel import Panel
-from napari_fewshot.image import Image
+from napari_fewshot.gui.scans import read_layers
+from napari_fewshot.io import read_image
+from napari_fewshot.io.names import is_medical
 
 PLUGIN, WIDGET = "napari-fewshot", "Few-shot segmentation"
 
 
-def open_panel(viewer: napari.Viewer, images: Sequence[tuple[str, Image]]) -> Panel:
-    """Add `images` by name, with their axes, and dock the panel."""
-    for name, image in images:
+def open_panel(viewer: napari.Viewer, files: Sequence[Path]) -> Panel:
+    """Add `files` with their axes, and dock the panel."""
+    for file in files:
+        if is_medical(file):
+            viewer.layers.extend(Layer.create(*layer) for layer in read_layers(str(file)))
+            continue
+        image = read_image(file)
         rgb = image.axes.endswith("C") and image.data.shape[-1] == 3
         labels = tuple(image.axes.lower()[: len(image.axes) - rgb])
-        viewer.add_image(image.data, name=name, rgb=rgb, axis_labels=labels)
+        viewer.add_image(image.data, name=file.stem, rgb=rgb, axis_labels=labels)
     return viewer.window.add_plugin_dock_widget(PLUGIN, WIDGET)[1]
 
 
-def run(images: Sequence[tuple[str, Image]]) -> None:
-    open_panel(napari.Viewer(), images)
+def run(files: Sequence[Path]) -> None:
+    open_panel(napari.Viewer(), files)
     napari.run()
 
 

@@ -8,7 +8,7 @@ from napari import layers
 from napari_fewshot.errors import FewShotError
 from napari_fewshot.gui.source import Source, full_resolution
 from napari_fewshot.image import Image, PlaneIndex
-from napari_fewshot.labels import BACKGROUND_STROKE, label_values
+from napari_fewshot.labels import BACKGROUND_STROKE, is_complete_volume, label_values
 
 # Up to this many pixels, every plane is looked at after every stroke.
 _QUICK_TO_SCAN = 100_000_000
@@ -28,6 +28,25 @@ class PaintedPlane:
         """What the user chose or else, as in the papers, whether the plane has only class paint."""
         return BACKGROUND_STROKE not in self.values if self.chosen_complete is None else self.chosen_complete
 
+    @property
+    def kind(self) -> str:
+        return "complete" if self.complete else "scribbles"
+
+
+@dataclass(eq=False)
+class PaintedVolume(PaintedPlane):
+    """All the paint of a stack as one support. Unless it is complete, its unpainted slices are unknown."""
+
+    looks_complete: bool = True
+
+    @property
+    def complete(self) -> bool:
+        return self.looks_complete if self.chosen_complete is None else self.chosen_complete
+
+    @property
+    def kind(self) -> str:
+        return "complete" if self.complete else "some slices"
+
 
 class Paint:
     def __init__(self, layer: layers.Labels, source: Source) -> None:
@@ -35,6 +54,20 @@ class Paint:
         self.planes: dict[PlaneIndex, PaintedPlane] = {}
         self._seen: set[PlaneIndex] = set()
         self._layout: object = None
+        self._volume = PaintedVolume(np.zeros(0), [])
+        self._stacked: list[np.ndarray] = []
+
+    def volume(self) -> PaintedVolume:
+        """The painted planes of a single stack, put together."""
+        paints, grid = [plane.paint for plane in self.planes.values()], self._source.grid
+        if list(map(id, paints)) != list(map(id, self._stacked)):
+            whole = Image(np.zeros(grid.spatial_shape, self.layer.dtype), grid.spatial_axes)
+            for index, plane in self.planes.items():
+                whole.data[whole.key(index)] = plane.paint
+            self._stacked, self._volume.paint = paints, whole.data
+            self._volume.values = sorted({value for plane in self.planes.values() for value in plane.values})
+            self._volume.looks_complete = is_complete_volume(whole.data)
+        return self._volume
 
     def scan(self, in_view: PlaneIndex, thorough: bool) -> None:
         """Bring `planes` up to date. In a huge layer, only a `thorough` scan looks beyond where paint is likely."""
@@ -62,11 +95,11 @@ class Paint:
         self._seen |= planes.keys()
 
     def erase(self, index: PlaneIndex) -> None:
-        """Clear a plane as one step in the layer's undo history."""
+        """Clear a plane, or for no `index` all planes, as one step in the layer's undo history."""
         array = self._array()
         if self.layer.multiscale or not isinstance(array.data, np.ndarray):
             raise FewShotError(f"'{self.layer.name}' is not in memory and is left alone: switch the support off.")
-        key = array.key(index)
+        key = array.key(index) if index else (slice(None),) * len(array.axes)
         found = iter(places := np.nonzero(array.data[key]))
         self.layer.data_setitem(
             tuple(next(found) if isinstance(at, slice) else np.full(len(places[0]), at) for at in key), 0

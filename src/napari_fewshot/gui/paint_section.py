@@ -56,7 +56,7 @@ class PaintSection(QGroupBox):
             values = [value for value, _, _ in listed]
             held = paint.layer.selected_label if paint else None
             self.brushes.setCurrentRow(values.index(held) if held in values else -1)
-        self.add.setEnabled(len(project.classes) < MAX_CLASSES)
+        self.add.setEnabled(len(project.classes) < MAX_CLASSES[project.mode])
         self.colour.setEnabled(held in project.classes)
         self.remove.setEnabled(held in project.classes and len(project.classes) > 1)
 
@@ -66,6 +66,7 @@ class PaintSection(QGroupBox):
     def _choose_labels(self, choice: layers.Labels | str) -> None:
         with self._controller.reporting():
             self._project.choose_labels(None if isinstance(choice, str) else choice)
+        self._project.refresh_soon()
 
     def _pick(self, value: int) -> None:
         with self._controller.reporting():

@@ -2,15 +2,18 @@
 
 from collections.abc import Iterator
 from typing import Any
+from weakref import WeakSet
 
 from napari import Viewer, layers
 from qtpy.QtCore import QObject, QTimer, Signal
 
 from napari_fewshot.errors import FewShotError
 from napari_fewshot.gui.classes import Classes
+from napari_fewshot.gui.compass import show_sides
 from napari_fewshot.gui.engine import SupportRequest
 from napari_fewshot.gui.paint import PaintedPlane
-from napari_fewshot.gui.results import MASK
+from napari_fewshot.gui.results import ALIGNED, MASK
+from napari_fewshot.gui.scans import PLACEMENT, placement_of
 from napari_fewshot.gui.source import GEOMETRY
 from napari_fewshot.gui.workspace import METADATA, Workspace
 from napari_fewshot.image import PlaneIndex
@@ -32,7 +35,9 @@ class Project(QObject):
         self.classes.add()
         self.workspaces: list[Workspace] = []
         self.active: Workspace | None = None
-        self.shown = MASK
+        self.shown = {MASK}
+        self._chosen_mode: str | None = None
+        self._scans: WeakSet[Any] = WeakSet()
         self.problem: str | None = None
         self._emitters: list[Any] = []
         self.closed = False
@@ -40,14 +45,19 @@ class Project(QObject):
         self._timer.setSingleShot(True)
         self._timer.timeout.connect(self.refresh)
 
+    @property
+    def mode(self) -> str:
+        return self.active.mode if self.active else "planes"
+
     def images(self) -> list[layers.Image]:
         """The layers that can be segmented."""
         results = [layer for workspace in self.workspaces for layer in workspace.results.layers.values()]
         return [layer for layer in self.viewer.layers if isinstance(layer, layers.Image) and layer not in results]
 
     def supports(self) -> Iterator[tuple[Workspace, PlaneIndex, PaintedPlane]]:
+        """The supports of all images that are in the same mode as the one in hand."""
         for workspace in self.workspaces:
-            for index, plane in workspace.paint.planes.items() if workspace.paint else ():
+            for index, plane in workspace.supports().items() if workspace.mode == self.mode else ():
                 yield workspace, index, plane
 
     def require_active(self) -> Workspace:
@@ -61,7 +71,9 @@ class Project(QObject):
         if self.problem:
             raise FewShotError(self.problem)
         requests = tuple(
-            SupportRequest(workspace.source.pixels(), index, plane.complete, plane.paint)
+            SupportRequest(
+                workspace.source.pixels(), index, plane.complete, plane.paint, workspace.source.describe(index)
+            )
             for workspace, index, plane in self.supports()
             if plane.enabled
         )
@@ -76,9 +88,29 @@ class Project(QObject):
         self._activate(layer)
         self.refresh()
 
+    def choose_mode(self, mode: str) -> None:
+        """Set the mode of the image in hand, and of the stacks that are taken up later."""
+        active = self.require_active()
+        if mode == "volume" and not active.is_single_stack:
+            raise FewShotError(f"Volume mode needs one stack of slices, but this image is {active.source.axes}.")
+        active.mode = self._chosen_mode = mode
+
+    def use_mask_as_support(self) -> None:
+        """Take the predicted volume, with any corrections, as this image's complete paint."""
+        results = self.require_active().results
+        mask = next((own for own in (results.layers.get(MASK), results.edited) if own in self.viewer.layers), None)
+        if mask is None:
+            raise FewShotError("There is no mask of this image yet: click Predict first.")
+        self.choose_labels(mask)
+        for workspace, _, volume in self.supports():
+            if workspace is self.active:
+                volume.chosen_complete = True
+        self.refresh()
+
     def choose_labels(self, layer: layers.Labels | None) -> None:
         """Take the active image's supports from `layer` or, for None, from a new paint layer."""
         active = self.require_active()
+        layer = layer and active.on_own_grid(layer)
         for workspace in self.workspaces:
             if layer is not None and workspace.results.layers.get(MASK) is layer:
                 workspace.results.hand_over_mask()
@@ -86,7 +118,7 @@ class Project(QObject):
                 workspace.use_labels(None)
         active.use_labels(layer)
         active.paint_layer()
-        self.refresh()
+        self.restyle()
 
     def choose_channels(self, channels: list[layers.Image]) -> None:
         self.require_active().source.channels = channels
@@ -113,12 +145,14 @@ class Project(QObject):
 
     def go_to(self, workspace: Workspace, index: PlaneIndex) -> None:
         self.choose_image(workspace.source.layer)
-        workspace.source.go_to(self.viewer, index)
+        painted = list(workspace.paint.planes) if workspace.paint else []
+        workspace.source.go_to(self.viewer, index or painted[len(painted) // 2])
 
     def show_result(self, kind: str) -> None:
-        self.shown = kind
-        if self.active is not None:
-            self.active.show_result(kind)
+        self._show(self.shown & {ALIGNED} | {kind})
+
+    def show_aligned(self, shown: bool) -> None:
+        self._show(self.shown | {ALIGNED} if shown else self.shown - {ALIGNED})
 
     def restyle(self) -> None:
         for workspace in self.workspaces:
@@ -144,8 +178,11 @@ class Project(QObject):
                 if workspace is self.active or workspace.paint is not None:
                     self.problem = str(error)
         self._adopt_classes()
+        placement = self.active.source.placement if self.active else None
+        show_sides(self.viewer, placement.shown if placement else None)
         events = self.viewer.layers.events, self.viewer.dims.events
         emitters = [events[0].inserted, events[0].removed, events[1].point, events[1].order, events[1].ndisplay]
+        emitters.append(self.viewer.scene.camera.events.orientation)
         for layer in self.viewer.layers:
             emitters += [layer.events[name] for name in (*_LAYER_EVENTS, "selected_label") if name in layer.events]
         self._listen(emitters)
@@ -155,6 +192,12 @@ class Project(QObject):
         self.closed = True
         self._timer.stop()
         self._listen([])
+        show_sides(self.viewer, None)
+
+    def _show(self, shown: set[str]) -> None:
+        self.shown = shown
+        if self.active is not None:
+            self.active.show_results(shown)
 
     def _follow_layers(self) -> None:
         images = self.images()
@@ -167,9 +210,25 @@ class Project(QObject):
         for layer in images:
             if layer.name in owners and self._workspace(layer) is None:
                 self._activate(layer)
+        self._follow_scans(images)
         if self.active is None and images:
             selected = self.viewer.layers.selection.active
             self._activate(selected if selected in images else images[0])
+
+    def _follow_scans(self, images: list[layers.Image]) -> None:
+        """Turn to a scan that has just been opened. The first contours become a support if they fit only one scan."""
+        opened = [layer for layer in self.viewer.layers if PLACEMENT in layer.metadata and layer not in self._scans]
+        self._scans.update(opened)
+        for layer in opened:
+            if layer in images:
+                self._activate(layer)
+            elif isinstance(layer, layers.Labels) and not any(own.supports() for own in self.workspaces):
+                grid = layer.metadata[PLACEMENT].shown
+                placed = [(image, placement_of(image.metadata, image.data.shape)) for image in images]
+                fitting = [image for image, own in placed if own and own.shown.matches(grid)]
+                if len(fitting) == 1 and layer.data.any() and METADATA not in layer.metadata:
+                    self._activate(fitting[0])
+                    self.require_active().use_labels(layer)
 
     def _workspace(self, layer: layers.Image) -> Workspace | None:
         return next((workspace for workspace in self.workspaces if workspace.source.layer is layer), None)
@@ -178,6 +237,8 @@ class Project(QObject):
         workspace = self._workspace(layer)
         if workspace is None:
             self.workspaces.append(workspace := Workspace(self.viewer, layer, self.classes))
+            if self._chosen_mode and workspace.is_single_stack and workspace.paint is None:
+                workspace.mode = self._chosen_mode
             workspace.restyle()
         if workspace is self.active:
             return
@@ -185,6 +246,10 @@ class Project(QObject):
             self.active.set_visible(False, self.shown)
             self.active.drop_unused_paint()
         self.active = workspace
+        if workspace.source.placement:  # only the patient in hand is shown
+            for other in self.viewer.layers:
+                other.visible &= PLACEMENT not in other.metadata
+            workspace.source.bring_into_view(self.viewer)
         workspace.set_visible(True, self.shown)
         try:
             workspace.source.pixels()
@@ -196,7 +261,7 @@ class Project(QObject):
         """Give every painted value a class."""
         values = {value for _, _, plane in self.supports() for value in plane.values} - {BACKGROUND_STROKE}
         try:
-            new = [value for value in classes_among(values) if value not in self.classes]
+            new = [value for value in classes_among(values, self.mode) if value not in self.classes]
         except FewShotError as error:
             self.problem = str(error)
             return

@@ -7,12 +7,12 @@ from napari import Viewer, layers
 from napari.utils import Colormap
 
 from napari_fewshot.gui.classes import Classes
-from napari_fewshot.gui.engine import PlaneResult
-from napari_fewshot.gui.source import Source, plane_of
+from napari_fewshot.gui.engine import Result
+from napari_fewshot.gui.source import Source, part_of
 from napari_fewshot.image import Image, PlaneIndex
 from napari_fewshot.prediction import apply_threshold
 
-MASK, MEAN, VARIANCE = "mask", "GP mean", "GP variance"
+MASK, MEAN, VARIANCE, ALIGNED = "mask", "GP mean", "GP variance", "aligned support"
 # Low values are transparent, so the image shows through wherever there is nothing to say.
 _COLOURS = {
     MEAN: [(0, 0.3, 0.6, 0), (0, 0.75, 0.55, 0.55), (0.9, 1, 0.1, 0.85)],
@@ -26,11 +26,12 @@ class Results:
     def __init__(self, viewer: Viewer, source: Source, classes: Classes) -> None:
         self._viewer, self._source, self._classes = viewer, source, classes
         self.layers: dict[str, Any] = {}
+        self.edited: Any = None  # the last mask that was handed over
         self._arrays: dict[str, Image] = {}
         self._thresholds: dict[PlaneIndex, float] = {}
 
-    def show(self, result: PlaneResult, threshold: float, visible: str) -> None:
-        """Put one plane's result in its place. New layers are hidden unless they are of the kind `visible`."""
+    def show(self, result: Result, threshold: float, visible: set[str]) -> None:
+        """Put a plane's or a volume's result in its place. New layers are hidden unless of a kind in `visible`."""
         self._allocate(result.likeliest.dtype)
         maps = {
             "likeliest": result.likeliest,
@@ -38,14 +39,17 @@ class Results:
             MEAN: result.mean,
             VARIANCE: result.variance,
         }
+        if result.aligned is not None:
+            maps[ALIGNED] = result.aligned
         for kind, values in maps.items():
-            plane_of(self._arrays[kind], result.index)[:] = values
-        self._threshold(result.index, threshold)
-        for kind in (VARIANCE, MEAN, MASK):
+            part_of(self._arrays[kind], result.index)[:] = values
+        for index in [result.index] if result.index else self._source.grid.indices():
+            self._threshold(index, threshold)
+        for kind in (ALIGNED,) * (ALIGNED in maps) + (VARIANCE, MEAN, MASK):
             if self.layers.get(kind) in self._viewer.layers:
                 self.layers[kind].refresh()
             else:
-                self._add(kind, result, kind == visible)
+                self._add(kind, result, kind in visible)
 
     def set_threshold(self, threshold: float, only: PlaneIndex | None = None) -> None:
         """Redraw the mask from the stored probabilities, on all predicted planes or `only` on one."""
@@ -55,16 +59,24 @@ class Results:
         if stale and MASK in self.layers:
             self.layers[MASK].refresh()
 
+    def voxel_counts(self) -> dict[int, int]:
+        """How many voxels each class has in the mask that is shown."""
+        layer = self.layers.get(MASK) or self.edited
+        if layer not in self._viewer.layers:
+            return {}
+        mask = Image(layer.data, self._source.axes).volume()[0]
+        return dict(zip(*(part.tolist() for part in np.unique(mask[mask != 0], return_counts=True)), strict=True))
+
     def hand_over_mask(self, event: object = None) -> None:
         """The user has edited the mask, or made it a support. It is theirs now, and predictions go to a new layer."""
         if layer := self.layers.pop(MASK, None):
             self._watch(layer, "disconnect")
-            layer.name = f"{layer.name} (edited)"
+            layer.name, self.edited = f"{layer.name} (edited)", layer
             self._arrays[MASK] = self._source.blank(self._arrays[MASK].data.dtype)
             self._thresholds = dict.fromkeys(self._thresholds, np.nan)
 
     def _threshold(self, index: PlaneIndex, threshold: float) -> None:
-        likeliest, foreground, mask = (plane_of(self._arrays[k], index) for k in ("likeliest", "foreground", MASK))
+        likeliest, foreground, mask = (part_of(self._arrays[k], index) for k in ("likeliest", "foreground", MASK))
         mask[:] = apply_threshold(likeliest, foreground, threshold)
         self._thresholds[index] = threshold
 
@@ -72,13 +84,13 @@ class Results:
         old, source = self._arrays.get(MASK), self._source
         if old and (old.data.shape, old.axes) == (source.shape, source.axes) and np.can_cast(dtype, old.data.dtype):
             return
-        types = {MASK: dtype, "likeliest": dtype, "foreground": np.float32, MEAN: np.float32, VARIANCE: np.float32}
+        types = {MASK: dtype, "likeliest": dtype} | dict.fromkeys(("foreground", MEAN, VARIANCE, ALIGNED), np.float32)
         self._arrays, self._thresholds = {kind: source.blank(own) for kind, own in types.items()}, {}
         for layer in self.layers.values():
             if layer in self._viewer.layers:
                 self._viewer.layers.remove(layer)
 
-    def _add(self, kind: str, first: PlaneResult, visible: bool) -> None:
+    def _add(self, kind: str, first: Result, visible: bool) -> None:
         data = self._arrays[kind].data
         options = self._source.geometry() | {"name": f"{self._source.layer.name} {kind}", "visible": visible}
         if kind == MASK:
@@ -86,12 +98,20 @@ class Results:
                 self._watch(previous, "disconnect")
             layer: Any = layers.Labels(data, colormap=self._classes.colormap(), opacity=0.45, **options)
             self._watch(layer, "connect")
+        elif kind == ALIGNED:
+            options |= {"colormap": "green", "blending": "additive", "opacity": 0.6}
+            layer = layers.Image(data, rgb=False, contrast_limits=(0, 1), **options)
         else:
-            top = 1.0 if kind == MEAN else float(np.clip(np.percentile(first.variance[::8, ::8], 99.9) * 1.2, 0.1, 1))
+            top = (
+                1.0
+                if kind == MEAN
+                else float(np.clip(np.percentile(first.variance[..., ::8, ::8], 99.9) * 1.2, 0.1, 1))
+            )
             colormap = Colormap(np.array(_COLOURS[kind]), name=kind)
             layer = layers.Image(data, rgb=False, colormap=colormap, contrast_limits=(0, 1), **options)
             layer.contrast_limits = (0, top)
         self.layers[kind] = layer
+        self._source.place(layer)
         # The brush stays in the user's hand, and their paint stays on top.
         stack, selected = self._viewer.layers, list(self._viewer.layers.selection)
         below = [self._source.layer, *self._source.channels, *self.layers.values()]

@@ -5,12 +5,13 @@ from functools import partial
 
 from magicgui.widgets import FloatSlider, RadioButtons
 from qtpy.QtCore import Qt
-from qtpy.QtWidgets import QCheckBox, QGroupBox, QLabel, QProgressBar, QVBoxLayout
+from qtpy.QtWidgets import QCheckBox, QGroupBox, QLabel, QPlainTextEdit, QProgressBar, QVBoxLayout
 
 from napari_fewshot.gui.controller import Controller
 from napari_fewshot.gui.controls import button, row
 from napari_fewshot.gui.loss_curve import LossCurve
 from napari_fewshot.gui.results import MASK, MEAN, VARIANCE
+from napari_fewshot.labels import ClassStyle
 from napari_fewshot.progress import Progress
 
 _REDRAW_SECONDS = 0.5
@@ -21,12 +22,18 @@ class RunSection(QGroupBox):
     def __init__(self, controller: Controller) -> None:
         super().__init__("3  Segment")
         self._controller, self._drawn = controller, 0.0
-        self.predict = button("Predict", "Segment the plane in view", controller.predict)
+        self.predict = button("Predict", "Segment the plane in view, or the volume", controller.predict)
         self.predict_all = button("Predict all", "Segment every plane", partial(controller.predict, everything=True))
+        self.adopt = button(
+            "Use as support", "Take the mask, with your corrections, as a complete support", self._adopt
+        )
+        self.sizes = QPlainTextEdit()
+        self.sizes.setReadOnly(True)
+        self.sizes.setFixedHeight(3 * self.fontMetrics().height())
         self.live = QCheckBox("Live")
         self.live.setToolTip("Predict the plane in view again after each stroke, undo or move of a slider")
         self.fine_tune = button(
-            "Fine-tune", "Train a GP-UNet on the supports, for about a minute", controller.fine_tune
+            "Fine-tune", "Train a GP-UNet on the supports, for a minute or two", controller.fine_tune
         )
         self.discard = button("Discard tuning", "Go back to the untrained model", controller.discard_fine_tuning)
         self.cancel = button("Cancel", "Stop, and keep the previous model", controller.cancel)
@@ -48,9 +55,9 @@ class RunSection(QGroupBox):
         self.threshold = FloatSlider(value=controller.threshold, min=0.01, max=0.99, step=0.01)
         self.threshold.tooltip = "The probability above which a pixel belongs to an object"
         layout = QVBoxLayout(self)
-        layout.addLayout(row(self.predict, self.predict_all, self.live))
+        layout.addLayout(row(self.predict, self.predict_all, self.adopt, self.live))
         layout.addLayout(row(self.fine_tune, self.discard, self.cancel))
-        for widget in (self.progress, self.curve, self.status, self.shown.native):
+        for widget in (self.progress, self.curve, self.status, self.sizes, self.shown.native):
             layout.addWidget(widget)
         layout.addLayout(row(QLabel("Threshold"), self.threshold.native))
         self.live.toggled.connect(controller.set_live)
@@ -59,11 +66,15 @@ class RunSection(QGroupBox):
         controller.said.connect(self._say)
         controller.progressed.connect(self._advance)
         controller.state_changed.connect(self._update)
+        controller.project.changed.connect(self._update)
+        controller.project.changed.connect(self._measure)
         self._update()
 
     def _update(self) -> None:
         busy = self._controller.busy
-        for control in (self.predict, self.predict_all, self.fine_tune):
+        self.adopt.setVisible(self._controller.project.mode == "volume")
+        self.predict_all.setVisible(self._controller.project.mode == "planes")
+        for control in (self.predict, self.predict_all, self.adopt, self.fine_tune):
             control.setEnabled(not busy)
         self.discard.setEnabled(self._controller.is_fine_tuned and not busy)
         self.cancel.setEnabled(busy)
@@ -71,6 +82,21 @@ class RunSection(QGroupBox):
         self.curve.setVisible(bool(self.curve.curves["training"]) and (busy or self._controller.is_fine_tuned))
         if not busy:
             self.progress.setValue(0)
+
+    def _adopt(self) -> None:
+        with self._controller.reporting():
+            self._controller.project.use_mask_as_support()
+
+    def _measure(self) -> None:
+        project, sizes = self._controller.project, []
+        if (active := project.active) and project.mode == "volume" and not project.problem:
+            voxel = active.source.voxel_millilitres
+            for value, count in active.results.voxel_counts().items():
+                name = project.classes.get(value, ClassStyle.default(value)).name
+                sizes.append(f"{name}: " + (f"{count * voxel:.4g} mL" if voxel else f"{count:,} voxels"))
+        if (text := " · ".join(sizes)) != self.sizes.toPlainText():
+            self.sizes.setPlainText(text)
+        self.sizes.setVisible(bool(sizes))
 
     def _say(self, text: str, is_problem: bool) -> None:
         self.status.setText(text)

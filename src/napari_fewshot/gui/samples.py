@@ -1,15 +1,13 @@
 """The entries under File > Open Sample. None needs a network."""
 
-from typing import Any
-
 import numpy as np
 from skimage import data
 
-from napari_fewshot import samples
-from napari_fewshot.gui.classes import COLOURS
+from napari_fewshot import phantom, samples
+from napari_fewshot.gui.scans import LayerData, as_layer
 from napari_fewshot.gui.workspace import METADATA
+from napari_fewshot.labels import COLOURS, ClassStyle, Mask
 
-LayerData = tuple[np.ndarray, dict[str, Any], str]
 _GEOMETRY = {"scale": (2.0, 0.5, 0.5), "units": ("um",) * 3, "axis_labels": ("z", "y", "x")}
 
 
@@ -23,6 +21,17 @@ def painted_cells() -> list[LayerData]:
     return [
         (image, {"name": "cells", **_GEOMETRY}, "image"),
         (paint, {"name": "cells paint", "metadata": note, **_GEOMETRY}, "labels"),
+    ]
+
+
+def phantom_pair() -> list[LayerData]:
+    """A generated patient with contours, and another from a different scanner."""
+    (first, contours), (second, _) = phantom.patient(0), phantom.patient(1)
+    names = {value: ClassStyle(name, COLOURS[value - 1]) for value, name in phantom.CLASS_NAMES.items()}
+    return [
+        as_layer("patient 1", Mask(first.data, first.geometry), is_labels=False),
+        as_layer("patient 1 contours", Mask(contours, first.geometry, names), is_labels=True),
+        as_layer("patient 2", Mask(second.data, second.geometry), is_labels=False),
     ]
 
 

@@ -9,7 +9,7 @@ from superqt import QCollapsible
 from napari_fewshot.gui.controller import Controller
 from napari_fewshot.gui.engine import Settings
 
-_DURATIONS = [("a minute", 0), ("10 seconds", 10), ("3 minutes", 180), ("10 minutes", 600)]
+_DURATIONS = [("the usual time", 0), ("10 seconds", 10), ("3 minutes", 180), ("10 minutes", 600)]
 _LOCKED = " (fixed while the model is fine-tuned)"
 
 
@@ -21,7 +21,9 @@ class SettingsSection(QCollapsible):
             label="Device", choices=["auto", "cpu", "cuda", "mps"], tooltip=f"Where to compute{_LOCKED}"
         )
         self.weights = FileEdit(
-            label="Weights", mode=FileDialogMode.EXISTING_DIRECTORY, tooltip=f"A folder with the encoders, to work offline{_LOCKED}"
+            label="Weights",
+            mode=FileDialogMode.EXISTING_DIRECTORY,
+            tooltip=f"A folder with the encoders, to work offline{_LOCKED}",
         )
         self.weights.line_edit.native.setPlaceholderText("download once")
         self.weights.line_edit.native.setMinimumWidth(60)
@@ -42,4 +44,4 @@ class SettingsSection(QCollapsible):
 
     def _update(self) -> None:
         # Another device or other weights mean a new model, which would lose the fine-tuning.
-        self.device.enabled = self.weights.enabled = not (self._controller.is_fine_tuned or self._controller.busy)
+        self.device.enabled = self.weights.enabled = not (self._controller.has_networks or self._controller.busy)

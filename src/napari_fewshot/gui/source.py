@@ -1,5 +1,6 @@
 """The image layers that are being segmented, and how layers derived from them are laid out."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,6 +8,8 @@ import numpy as np
 from napari import Viewer, layers
 
 from napari_fewshot.errors import FewShotError
+from napari_fewshot.geometry import Geometry
+from napari_fewshot.gui.scans import PLACEMENT, Placement, placement_of
 from napari_fewshot.image import Image, PlaneIndex, guess_axes
 
 GEOMETRY = ("scale", "translate", "rotate", "shear", "affine", "units", "axis_labels")
@@ -22,9 +25,14 @@ class Pixels:
     """Images that together give a plane its channels. A worker holds these, and never a layer."""
 
     images: tuple[Image, ...]
+    spacing: tuple[float, ...] = ()
 
     def plane(self, index: PlaneIndex) -> np.ndarray:
         return np.concatenate([image.plane(index) for image in self.images])
+
+    def volume(self) -> Image:
+        first, data = self.images[0], np.concatenate([image.volume() for image in self.images])
+        return Image(data, "C" + first.spatial_axes, geometry=first.geometry)
 
 
 class Source:
@@ -35,6 +43,18 @@ class Source:
         self.channels: list[layers.Image] = []
         self.axes = self.guess_axes()
         self._pixels = Pixels(())
+
+    @property
+    def placement(self) -> Placement | None:
+        """Where the image lies in the world, if it is a scan."""
+        return placement_of(self.layer.metadata, self.shape) if "C" not in self.axes else None
+
+    @property
+    def voxel_millilitres(self) -> float | None:
+        """None unless the layer's units are lengths."""
+        sides = zip(self.axes, self.layer.scale, self.layer.units, strict=True)
+        size: Any = math.prod(abs(scale) * unit for axis, scale, unit in sides if axis != "C")
+        return size.m_as("mL") if size.is_compatible_with("mL") else None
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -54,15 +74,23 @@ class Source:
         return named if usable else guess_axes(self.shape, colour=False if self.layer.rgb else None)
 
     def pixels(self) -> Pixels:
-        """The same object for as long as the layers' data and the axes stay the same."""
-        images = []
+        """The same object for as long as the layers' data, axes and spacing stay the same."""
+        images, geometry = [], None
+        spacing = tuple(abs(scale) for axis, scale in zip(self.axes, self.layer.scale, strict=True) if axis != "C")
+        if len(spacing) == 3:
+            geometry = (
+                self.placement.shown
+                if self.placement
+                else Geometry.of_spacing(self.grid.spatial_shape, spacing, self.grid.spatial_axes)
+            )
         for layer in (self.layer, *self.channels):
             data = full_resolution(layer)
             if tuple(data.shape[: layer.ndim]) != self.shape or (layer.rgb and "C" in self.axes):
                 raise FewShotError(f"'{layer.name}' has shape {data.shape}, so it is no channel of {self.shape}.")
-            images.append(Image(data, self.grid.axes + "C" * layer.rgb, has_alpha=layer.rgb and data.shape[-1] == 4))
-        if [(id(i.data), i.axes) for i in images] != [(id(i.data), i.axes) for i in self._pixels.images]:
-            self._pixels = Pixels(tuple(images))
+            images.append(Image(data, self.grid.axes + "C" * layer.rgb, layer.rgb and data.shape[-1] == 4, geometry))
+        now, before = ([(id(image.data), image.axes) for image in own] for own in (images, self._pixels.images))
+        if (now, spacing) != (before, self._pixels.spacing):
+            self._pixels = Pixels(tuple(images), spacing)
         return self._pixels
 
     def holds(self, pixels: Pixels) -> bool:
@@ -89,6 +117,8 @@ class Source:
             current = layer.affine.affine_matrix if name == "affine" else getattr(layer, name)
             if layer.ndim == self.layer.ndim and not np.array_equal(current, value):
                 setattr(layer, name, value)
+        if self.placement:
+            layer.metadata[PLACEMENT] = self.placement
 
     def in_view(self, viewer: Viewer) -> PlaneIndex:
         position = np.clip(np.round(self.layer.world_to_data(viewer.dims.point)), 0, np.array(self.shape) - 1)
@@ -109,6 +139,13 @@ class Source:
         there = [now if isinstance(at, slice) else at for at, now in zip(self.grid.key(index), here, strict=True)]
         viewer.dims.set_point(range(viewer.dims.ndim - len(there), viewer.dims.ndim), self.layer.data_to_world(there))
 
+    def bring_into_view(self, viewer: Viewer) -> None:
+        """Show the middle slice, filling the canvas."""
+        self.go_to(viewer, tuple(size // 2 for size in self.grid.stack_shape))
+        low, high = self.layer.extent.world[:, -2:]
+        viewer.scene.camera.center = tuple((low + high) / 2)
+        viewer.scene.camera.zoom = 0.9 * min(np.array(viewer.canvas.size) / (high - low))
+
     def describe(self, index: PlaneIndex) -> str:
         stacked = [axis for axis in self.axes if axis in "TZ"]
         return "".join(f"{axis.lower()} {at} · " for axis, at in zip(stacked, index, strict=False)) + self.layer.name
@@ -117,6 +154,6 @@ class Source:
         return [viewer.dims.ndim - len(self.axes) + i for i, axis in enumerate(self.axes) if axis in "YX"]
 
 
-def plane_of(array: Image, index: PlaneIndex) -> np.ndarray:
-    """A writable view (rows, columns) into an array made by `Source.blank`."""
-    return array.plane(index)[0]
+def part_of(array: Image, index: PlaneIndex) -> np.ndarray:
+    """A writable view into an array made by `Source.blank`: of one plane or, for no `index`, of the whole stack."""
+    return (array.plane(index) if len(index) == len(array.stack_shape) else array.volume())[0]

@@ -9,7 +9,12 @@ from napari_fewshot.gui.paint import PaintedPlane
 from napari_fewshot.gui.workspace import Workspace
 from napari_fewshot.image import PlaneIndex
 
-_HINT = "Complete: all that is unpainted is background.\nScribbles: only the strokes count."
+_COMPLETE = "Complete: all that is unpainted is background.\n"
+# For each mode, what the other kind of support means, and the button that chooses it.
+_PARTIAL = {
+    "planes": ("Scribbles: only the strokes count.", "Make scribbles"),
+    "volume": ("Some slices: Predict fills in the others.", "Only these slices"),
+}
 
 
 class SupportSection(QGroupBox):
@@ -23,19 +28,19 @@ class SupportSection(QGroupBox):
         self.list.setRootIsDecorated(False)
         self.list.setMinimumHeight(3 * self.fontMetrics().height())
         self.list.setSizePolicy(self.list.sizePolicy().horizontalPolicy(), self.list.sizePolicy().Policy.Ignored)
-        self.list.setToolTip("Every painted plane is a support. Untick one to leave it out.")
+        self.list.setToolTip("Every painted plane, or volume, is a support. Untick one to leave it out.")
         if header := self.list.header():
             header.setStretchLastSection(False)
             header.setSectionResizeMode(0, QHeaderView.ResizeMode.Stretch)
             header.setSectionResizeMode(1, QHeaderView.ResizeMode.ResizeToContents)
         self.go_to = button("Go to", "Show the selected support", self._go_to)
-        self.kind = button("", "A plane with Background strokes counts as scribbles until you switch it", self._switch)
-        self.remove = button("Remove", "Erase this plane's paint. Undo brings it back.", self._remove)
-        hint = QLabel(_HINT)
-        hint.setStyleSheet("font-size: 11px")
+        self.kind = button("", "The kind of a support follows from its paint until you switch it", self._switch)
+        self.remove = button("Remove", "Erase this support's paint. Undo brings it back.", self._remove)
+        self._hint = QLabel()
+        self._hint.setStyleSheet("font-size: 11px")
         layout = QVBoxLayout(self)
         layout.addWidget(self.list, 1)
-        layout.addWidget(hint)
+        layout.addWidget(self._hint)
         layout.addLayout(row(self.go_to, self.kind, self.remove))
         self.list.itemChanged.connect(self._toggle)
         self.list.itemDoubleClicked.connect(self._go_to)
@@ -54,7 +59,7 @@ class SupportSection(QGroupBox):
             for position, (workspace, index, plane) in enumerate(entries):
                 if item := self.list.topLevelItem(position):
                     item.setText(0, workspace.source.describe(index))
-                    item.setText(1, "complete" if plane.complete else "scribbles")
+                    item.setText(1, plane.kind)
                     item.setCheckState(0, Qt.CheckState.Checked if plane.enabled else Qt.CheckState.Unchecked)
         self.setTitle(f"Supports (K = {sum(plane.enabled for _, _, plane in entries)})")
         self._update_buttons()
@@ -65,7 +70,9 @@ class SupportSection(QGroupBox):
     def _update_buttons(self) -> None:
         for control in (self.go_to, self.kind, self.remove):
             control.setEnabled(bool(self._entries))
-        self.kind.setText("Make scribbles" if self._entries and self._selected()[2].complete else "Make complete")
+        hint, action = _PARTIAL[self._project.mode]
+        self._hint.setText(_COMPLETE + hint)
+        self.kind.setText(action if self._entries and self._selected()[2].complete else "Make complete")
 
     def _toggle(self, item: QTreeWidgetItem) -> None:
         self._entries[self.list.indexOfTopLevelItem(item)][2].enabled = item.checkState(0) == Qt.CheckState.Checked
@@ -86,5 +93,5 @@ class SupportSection(QGroupBox):
             if workspace.paint is not None:
                 workspace.paint.erase(index)
                 self._project.viewer.layers.selection.active = workspace.paint.layer
-                self._controller.said.emit("The plane's paint is erased. Undo (Ctrl+Z) brings it back.", False)
+                self._controller.said.emit("The support's paint is erased. Undo (Ctrl+Z) brings it back.", False)
         self._project.refresh()

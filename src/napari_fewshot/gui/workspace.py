@@ -5,10 +5,13 @@ from typing import Any
 import numpy as np
 from napari import Viewer, layers
 
-from napari_fewshot.gui.classes import Classes, PaintClass
-from napari_fewshot.gui.paint import Paint
+from napari_fewshot.gui.classes import Classes
+from napari_fewshot.gui.paint import Paint, PaintedPlane
 from napari_fewshot.gui.results import MASK, Results
+from napari_fewshot.gui.scans import CLASSES, placement_of
 from napari_fewshot.gui.source import Source
+from napari_fewshot.image import PlaneIndex
+from napari_fewshot.labels import ClassStyle, Mask
 
 # A paint layer's metadata names its image and classes under this key, so that a new panel finds them again.
 METADATA = "napari-fewshot"
@@ -18,15 +21,39 @@ class Workspace:
     def __init__(self, viewer: Viewer, layer: layers.Image, classes: Classes) -> None:
         self._viewer, self._classes = viewer, classes
         self.source = Source(layer)
+        self.mode = "volume" if self.source.placement else "planes"
         self.results = Results(viewer, self.source, classes)
         self.paint: Paint | None = None
         self._made: Any = None  # the paint layer, if it was made here
         for other in viewer.layers:
             note = other.metadata.get(METADATA, {})
             if isinstance(other, layers.Labels) and note.get("image") == layer.name and len(note["axes"]) == layer.ndim:
-                classes.update({value: PaintClass(*entry) for value, entry in note["classes"].items()})
-                self.source.axes = note["axes"]
+                classes.update({value: ClassStyle(*entry) for value, entry in note["classes"].items()})
+                self.source.axes, self.mode = note["axes"], note.get("mode", self.mode)
                 self.use_labels(other)
+
+    @property
+    def is_single_stack(self) -> bool:
+        return sum(axis != "C" for axis in self.source.axes) == 3
+
+    def supports(self) -> dict[PlaneIndex, PaintedPlane]:
+        """Each painted plane or, in volume mode, the whole under an empty index."""
+        if self.paint is None or not self.paint.planes:
+            return {}
+        return {(): self.paint.volume()} if self.mode == "volume" else self.paint.planes
+
+    def on_own_grid(self, layer: layers.Labels) -> layers.Labels:
+        """`layer`, or a copy placed by its geometry if it comes from a file on another grid than the image."""
+        own, other = self.source.placement, placement_of(layer.metadata, layer.data.shape)
+        if own is None or other is None or own.shown.matches(other.shown):
+            return layer
+        data = Mask(layer.data, other.shown).on_grid(own.shown, f"labels '{layer.name}'")
+        name, metadata = f"{layer.name} on {self.source.layer.name}", {CLASSES: layer.metadata.get(CLASSES, {})}
+        copy = layers.Labels(data, name=name, metadata=metadata, **self.source.geometry())
+        self.source.place(copy)
+        layer.visible = False
+        self._viewer.layers.append(copy)
+        return copy
 
     def paint_layer(self) -> layers.Labels:
         """The layer to paint on, which is made if there is none."""
@@ -50,6 +77,11 @@ class Workspace:
             if old is self._made and old in self._viewer.layers and not old.data.any():
                 self._viewer.layers.remove(old)
         self.paint = None if layer is None else Paint(layer, self.source)
+        if layer is not None:
+            layer.visible = True
+            for value, style in layer.metadata.get(CLASSES, {}).items():
+                if value not in self._classes or self._classes[value].name == ClassStyle.default(value).name:
+                    self._classes[value] = style
         self.restyle()
 
     def drop_unused_paint(self) -> None:
@@ -80,6 +112,8 @@ class Workspace:
         source.channels = [layer for layer in source.channels if layer in present]
         if len(source.axes) != source.layer.ndim:
             source.axes = source.guess_axes()
+        if not self.is_single_stack:
+            self.mode = "planes"
         if self.paint is not None and self.paint.layer not in present:
             self.paint = None
         for layer in (self._made, *self.results.layers.values()):
@@ -87,7 +121,10 @@ class Workspace:
                 source.place(layer)
         if self.paint is not None:
             classes = {value: (entry.name, entry.colour) for value, entry in self._classes.items()}
-            self.paint.layer.metadata[METADATA] = {"image": source.layer.name, "axes": source.axes, "classes": classes}
+            note = {"image": source.layer.name, "axes": source.axes, "mode": self.mode, "classes": classes}
+            self.paint.layer.metadata.update({METADATA: note, CLASSES: dict(self._classes)})
+        if mask := self.results.layers.get(MASK):
+            mask.metadata[CLASSES] = dict(self._classes)
 
     def restyle(self) -> None:
         """Show the classes' current colours."""
@@ -95,11 +132,11 @@ class Workspace:
             if layer is not None:
                 layer.colormap = self._classes.colormap()
 
-    def set_visible(self, visible: bool, result: str) -> None:
+    def set_visible(self, visible: bool, results: set[str]) -> None:
         for layer in (self.source.layer, *self.source.channels, *([self.paint.layer] if self.paint else [])):
             layer.visible = visible
-        self.show_result(result if visible else None)
+        self.show_results(results if visible else set())
 
-    def show_result(self, shown: str | None) -> None:
+    def show_results(self, shown: set[str]) -> None:
         for kind, layer in self.results.layers.items():
-            layer.visible = kind == shown
+            layer.visible = kind in shown

@@ -30,8 +30,13 @@ class TileFeatures:
     def grid(self, tile: PlaneTile, embedding: Embedding, monitor: Monitor) -> Tensor:
         """All levels on the finest grid, as (h, w, D)."""
         monitor.check()
-        return stack_levels(self.cache.get((tile.key, embedding), lambda: embedding.project(self._levels(tile, monitor))))
+        return stack_levels(
+            self.cache.get((tile.key, embedding), lambda: embedding.project(self._levels(tile, monitor)))
+        )
+
+    def encoders(self, monitor: Monitor) -> FrozenEncoders:
+        self._encoders = self._encoders or FrozenEncoders(self.hardware, self.weights, monitor)
+        return self._encoders
 
     def _levels(self, tile: PlaneTile, monitor: Monitor) -> list[Tensor]:
-        encoders = self._encoders = self._encoders or FrozenEncoders(self.hardware, self.weights, monitor)
-        return self.cache.get(tile.key, lambda: encoders.levels(tile.pixels, monitor))
+        return self.cache.get(tile.key, lambda: self.encoders(monitor).levels(tile.pixels, monitor))

@@ -11,7 +11,7 @@ from torch import Tensor
 from napari_fewshot.errors import FewShotError
 from napari_fewshot.features.embedding import Embedding
 from napari_fewshot.gp import Posterior
-from napari_fewshot.labels import UNKNOWN, classes_among
+from napari_fewshot.labels import UNKNOWN, classes_to_learn
 from napari_fewshot.planes.contrast import Contrast
 from napari_fewshot.planes.features import TileFeatures
 from napari_fewshot.planes.instant import InstantModel, log_odds
@@ -42,6 +42,7 @@ class _Fit:
 class PlaneModel:
     """State changes only once a call has succeeded, so a cancelled or failed one leaves the model as it was."""
 
+    budget = Budget(steps=2000, seconds=60)
     _fit: _Fit | None = None
     tuned: TunedNetwork | None = None
 
@@ -56,7 +57,7 @@ class PlaneModel:
         if self.tuned is None or self.tuned.channels != len(fit.reference):
             fit = replace(fit, tuned=None)
         elif fit.tuned is None or fit.tuned[0] is not self.tuned:
-            fit = replace(fit, tuned=(self.tuned, self.tuned.condition(fit.tiles, fit.classes, self._seed, monitor)))
+            fit = replace(fit, tuned=(self.tuned, self.tuned.condition(fit.tiles, fit.classes, monitor)))
         self._fit = fit
         return fit
 
@@ -92,7 +93,8 @@ class PlaneModel:
         return blend(maps, plane.tiles, TILE_OVERLAP)[:, : plane.shape[0], : plane.shape[1]].numpy()
 
     def _fit_instant(self, key: Hashable, supports: list[Support], monitor: Monitor) -> _Fit:
-        classes = _checked_classes(supports)
+        values = {value for support in supports for value in support.values}
+        classes = classes_to_learn(values, {len(support.plane.pixels) for support in supports}, "planes")
         channels = zip(*(support.plane.contrast for support in supports), strict=True)
         reference = [max(channel, key=lambda contrast: contrast.clarity) for channel in channels]
         tiles = [tile for support in supports for tile in support.painted_tiles(reference, classes)]
@@ -115,17 +117,3 @@ class PlaneModel:
 def _probabilities(odds: Tensor) -> Tensor:
     """Background first, then each class."""
     return F.pad(odds, (0, 0, 0, 0, 1, 0)).softmax(0)
-
-
-def _checked_classes(supports: list[Support]) -> tuple[int, ...]:
-    values = {value for support in supports for value in support.values}
-    if not values:
-        raise FewShotError("There are no supports yet: paint or add a mask on at least one plane.")
-    if values == {0}:
-        raise FewShotError("The supports hold only background: paint at least one object.")
-    if len(values) == 1:
-        raise FewShotError("The supports hold only one class: paint some background or a second class too.")
-    channels = sorted({len(support.plane.pixels) for support in supports})
-    if len(channels) > 1:
-        raise FewShotError(f"Some supports have {channels[0]} channel(s) and others {channels[-1]}: they must agree.")
-    return classes_among(values)

@@ -4,7 +4,7 @@ import pytest
 import tifffile
 
 from napari_fewshot import FewShotError
-from napari_fewshot.files import read_image, read_labels, write_array
+from napari_fewshot.io.pictures import read_image, read_labels, write_array
 
 GREY = np.random.default_rng(0).integers(0, 255, (20, 30), dtype=np.uint8)
 COLOUR = np.dstack([GREY, GREY[::-1], 255 - GREY])
@@ -12,7 +12,9 @@ MASK = GREY % 3
 
 
 @pytest.mark.parametrize("suffix", [".png", ".TIF"])
-@pytest.mark.parametrize(("pixels", "mode"), [(GREY, "L"), (GREY, "LA"), (GREY, "RGB"), (GREY, "RGBA"), (COLOUR, "RGBA")])
+@pytest.mark.parametrize(
+    ("pixels", "mode"), [(GREY, "L"), (GREY, "LA"), (GREY, "RGB"), (GREY, "RGBA"), (COLOUR, "RGBA")]
+)
 def test_pictures_as_people_save_them(tmp_path, pixels, mode, suffix):
     path = tmp_path / f"é 1{suffix}"
     PIL.Image.fromarray(pixels).convert(mode).save(path, compression="tiff_lzw")
@@ -27,7 +29,11 @@ def test_masks_as_people_save_them(tmp_path, suffix):
     palette.putpalette([9, 9, 9, 255, 0, 0, 0, 255, 0])
     plain = PIL.Image.fromarray(MASK)
     path = tmp_path / f"mask{suffix}"
-    for picture, expected in [(palette, MASK), (plain.convert("RGBA"), MASK), (PIL.Image.fromarray(MASK > 0), MASK > 0)]:
+    for picture, expected in [
+        (palette, MASK),
+        (plain.convert("RGBA"), MASK),
+        (PIL.Image.fromarray(MASK > 0), MASK > 0),
+    ]:
         picture.save(path)
         np.testing.assert_array_equal(read_labels(path), expected)
     for colours in ([[0, 0, 0], [255, 128, 0], [0, 0, 255]], [[0, 0, 0], [255, 0, 0], [0, 255, 0]]):

@@ -1,6 +1,5 @@
 """Reading and writing TIFF and PNG files."""
 
-import uuid
 from pathlib import Path
 
 import numpy as np
@@ -9,9 +8,10 @@ import tifffile
 
 from napari_fewshot.errors import FewShotError
 from napari_fewshot.image import Image
+from napari_fewshot.io.guards import reading, writing
 from napari_fewshot.labels import without_channels
 
-_TIFF, _PNG = (".tif", ".tiff"), ".png"
+_PNG = ".png"
 _ALPHA = ((tifffile.EXTRASAMPLE.ASSOCALPHA,), (tifffile.EXTRASAMPLE.UNASSALPHA,))
 
 
@@ -35,39 +35,21 @@ def read_labels(path: Path) -> np.ndarray:
 
 
 def write_array(path: Path, data: np.ndarray, axes: str) -> None:
-    """Write the file whole or not at all."""
-    suffix = _suffix(path)
-    if suffix == _PNG and (axes not in ("YX", "YXS") or data.dtype not in (np.uint8, np.uint16)):
+    is_png = path.suffix.lower() == _PNG
+    if is_png and (axes not in ("YX", "YXS") or data.dtype not in (np.uint8, np.uint16)):
         raise FewShotError(f"{path.name}: a PNG holds one plane of labels up to 65,535, so save this as .tif.")
     photometric = "rgb" if axes.endswith("S") else "minisblack"
-    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
-    try:
-        if suffix == _PNG:
+    with writing(path) as partial:
+        if is_png:
             PIL.Image.fromarray(data).save(partial, "PNG")
         else:
             tifffile.imwrite(partial, data, photometric=photometric, compression="zlib", metadata={"axes": axes})
-        partial.replace(path)
-    except OSError as error:
-        raise FewShotError(f"{path} could not be written: {error.strerror or error}.") from error
-    finally:
-        if partial.exists():
-            partial.unlink()
-
-
-def _suffix(path: Path) -> str:
-    if path.suffix.lower() not in (*_TIFF, _PNG):
-        raise FewShotError(f"{path} is not named as a TIFF or PNG file (.tif, .tiff or .png).")
-    return path.suffix.lower()
 
 
 def _read(path: Path, keep_palette: bool) -> tuple[np.ndarray, str]:
     """The pixels, and their axes in tifffile's letters, where S holds colours."""
-    suffix = _suffix(path)
-    try:
-        return _read_png(path, keep_palette) if suffix == _PNG else _read_tiff(path)
-    except Exception as error:
-        reason = str(getattr(error, "strerror", None) or error).rstrip(".")
-        raise FewShotError(f"{path} could not be read: {reason}.") from error
+    with reading(path):
+        return _read_png(path, keep_palette) if path.suffix.lower() == _PNG else _read_tiff(path)
 
 
 def _read_png(path: Path, keep_palette: bool) -> tuple[np.ndarray, str]:

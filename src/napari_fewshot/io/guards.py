@@ -1,0 +1,39 @@
+"""What every format shares: one sentence when a file fails, and no file left half written."""
+
+import re
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from napari_fewshot.errors import FewShotError
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    try:
+        path.stat()
+        yield
+    except FewShotError:
+        raise
+    except Exception as error:
+        raise FewShotError(f"{path} could not be read: {_reason(error)}.") from error
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[Path]:
+    """Give a path to write to. That file, and any written beside it, take their places once all is written."""
+    try:
+        with tempfile.TemporaryDirectory(dir=path.parent, prefix=".partial-") as folder:
+            partial = Path(folder, path.name)
+            yield partial
+            for file in sorted(Path(folder).iterdir(), key=partial.__eq__):
+                file.replace(path.with_name(file.name))
+    except (OSError, RuntimeError) as error:
+        raise FewShotError(f"{path} could not be written: {_reason(error)}.") from error
+
+
+def _reason(error: Exception) -> str:
+    # ITK puts a place in its source code before the cause.
+    text = re.split(r"ERROR: (?:\w+\(\w+\): )?", str(getattr(error, "strerror", None) or error))[-1]
+    return " ".join(text.split()).rstrip(".") or type(error).__name__

@@ -1,0 +1,96 @@
+"""Deformable registration, from what things are down to their edges."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from napari_fewshot.progress import Monitor
+from napari_fewshot.volumes.affine import Affine
+from napari_fewshot.volumes.features import Recipe, Region, unit_rows
+from napari_fewshot.volumes.grid import Grid, resize
+
+COARSE: Recipe = {"meaning": 1, "shapes": 0.5, "parts": 0.3, "texture": 0.3, "intensity": 0.15}
+_MIDDLE: Recipe = {"meaning": 0.5, "shapes": 0.5, "texture": 0.4, "edges": 0.3, "mind": 1, "intensity": 0.2}
+_FINE: Recipe = {"edges": 0.3, "mind": 1, "intensity": 0.2, "contrast": 0.3}
+_POINTS, _FAR_WEIGHT = 30_000, 0.1
+
+
+@dataclass(frozen=True)
+class _Stage:
+    """Lengths are in tokens."""
+
+    recipe: Recipe
+    cells_per_token: float
+    smoothing: float
+    stiffness: float
+    steps: int
+    rate: float
+
+
+_STAGES = (
+    _Stage(COARSE, 2, 1.0, 0.3, 25, 0.2),
+    _Stage(_MIDDLE, 4, 0.5, 0.2, 25, 0.1),
+    _Stage(_FINE, 8, 0.3, 0.1, 20, 0.05),
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Warp:
+    """Takes the query's points to the support's: by `affine`, and then by the `shifts` that lie on `grid`."""
+
+    affine: Affine
+    grid: Grid
+    shifts: Tensor
+
+    @classmethod
+    def rigid(cls, affine: Affine, query: Region) -> "Warp":
+        grid = query.grid(2)
+        return cls(affine, grid, torch.zeros(*grid.shape, 3))
+
+    def __call__(self, points: Tensor) -> Tensor:
+        return self.affine.to_support(points) + self.grid.read(self.shifts, points)
+
+    def of_cells(self, grid: Grid) -> Tensor:
+        """The same for the cells of a `grid` over the same box, sooner."""
+        return self.affine.to_support(grid.points()) + resize(self.shifts, grid.shape)
+
+
+def deform(warp: Warp, support: Region, nearness: Tensor, query: Region, seed: int, monitor: Monitor) -> Warp:
+    """Climb the cosine similarity, most of all where `nearness` on the support is high, at a price for strain."""
+    generator, field, shifts = torch.Generator().manual_seed(seed), warp.grid, warp.shifts
+    for stage in _STAGES:
+        grid = query.grid(stage.cells_per_token)
+        moving = support.table(stage.recipe, support.grid(stage.cells_per_token))
+        start = warp.affine.to_support(grid.points()).flatten(0, 2)
+        now = start + resize(shifts, grid.shape).flatten(0, 2)
+        weights = (support.fine.read(nearness, now)[:, 0] + _FAR_WEIGHT) * support.fine.covers(now) + 1e-9
+        chances = (weights * _POINTS / weights.sum()).clamp(max=1)
+        rows = (torch.rand(len(chances), generator=generator) < chances).nonzero()[:, 0]
+        weights = (weights / chances)[rows]
+        fixed, start = unit_rows(query.table(stage.recipe, grid))[rows] * weights[:, None] / weights.sum(), start[rows]
+        momentum = energy = torch.zeros(())
+        for step in range(stage.steps):
+            monitor.check()
+            with torch.enable_grad():
+                trial = shifts.clone().requires_grad_()
+                seen = support.fine.read(moving, start + resize(trial, grid.shape).flatten(0, 2).index_select(0, rows))
+                similarity = (seen * fixed).sum(1) @ seen.square().sum(1).clamp(min=1e-6).rsqrt()
+                strain = sum(3 * (trial.diff(dim=axis) / field.spacing[axis]).square().mean() for axis in range(3))
+                (slope,) = torch.autograd.grad(stage.stiffness * strain - similarity, trial)
+            # Adam, but on a smoothed gradient and with one scale per vector, which keeps the field smooth.
+            slope = field.blur(slope, stage.smoothing * query.token)
+            momentum = momentum.lerp(slope, 0.3 if step else 1.0)
+            energy = energy.lerp(slope.square().sum(-1, keepdim=True), 0.1 if step else 1.0)
+            pace = stage.rate * query.token * (1 - step / stage.steps)
+            shifts = shifts - pace * momentum / (energy + energy.mean() / 2 + 1e-30).sqrt()
+    return Warp(warp.affine, field, shifts)
+
+
+def quality(warp: Warp, support: Region, nearness: Tensor, query: Region) -> float:
+    """The mean cosine similarity of the aligned features, on and near the structures."""
+    grid = query.grid(2)
+    points = warp.of_cells(grid)
+    weights = (support.fine.read(nearness, points)[..., 0] * support.fine.covers(points)).flatten()
+    seen = unit_rows(support.fine.read(support.table(COARSE, support.grid(2)), points))
+    return max(0.0, float((seen * unit_rows(query.table(COARSE, grid))).sum(1) @ weights / (weights.sum() + 1e-6)))

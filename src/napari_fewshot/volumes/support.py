@@ -1,0 +1,37 @@
+"""A volume and its labels as the user gave them."""
+
+import numpy as np
+
+from napari_fewshot.geometry import Geometry
+from napari_fewshot.labels import UNKNOWN
+from napari_fewshot.planes.plane import digest
+
+
+class VolumeSupport:
+    """`voxels` (C, ...) and `labels` lie on `geometry`. A label is `UNKNOWN`, 0 for background, or a class's id."""
+
+    def __init__(
+        self, name: str, voxels: np.ndarray, geometry: Geometry, labels: np.ndarray, values: list[int]
+    ) -> None:
+        self.name, self.voxels, self.geometry, self.labels, self.values = name, voxels, geometry, labels, values
+        self.is_complete = bool(labels.min() != UNKNOWN)
+        standard = geometry.upright(2)
+        self.image_key = image_key(voxels, geometry)
+        self.key = self.image_key, digest(geometry.turn(labels, standard))
+
+    @property
+    def painted_normal(self) -> int:
+        """The world axis across which the fewest slices have paint."""
+        known = self.geometry.turn(self.labels != UNKNOWN, self.geometry.upright(2))
+        shares = [known.any(others).mean() for others in ((0, 1), (0, 2), (1, 2))]
+        return min(range(3), key=lambda axis: (shares[axis], axis != self.geometry.slice_normal))
+
+    def positions(self, normal: int, classes: tuple[int, ...]) -> np.ndarray:
+        """The labels in slices across `normal`, with each class's position, from 1, in place of its id."""
+        labels = self.geometry.turn(self.labels, self.geometry.upright(normal))
+        return (np.searchsorted(np.array([UNKNOWN, 0, *classes]), labels) - 1).astype(np.int8)
+
+
+def image_key(voxels: np.ndarray, geometry: Geometry) -> tuple[tuple[int, ...], str, bytes]:
+    """The same for one scan in any axis order."""
+    return digest(geometry.turn(voxels, geometry.upright(2)))

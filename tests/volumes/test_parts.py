@@ -1,0 +1,60 @@
+import itertools
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+
+from napari_fewshot.geometry import Geometry
+from napari_fewshot.phantom import patient
+from napari_fewshot.volumes.grid import Grid
+from napari_fewshot.volumes.prototypes import WINDOWS, LocalPrototypes
+from napari_fewshot.volumes.scan import Scan
+
+
+def test_reading_a_table_equals_grid_sample_with_its_gradient():
+    torch.manual_seed(0)
+    grid, table = Grid(torch.tensor([1.0, 2, 3]), torch.tensor([10.0, 20, 40]), (4, 5, 6)), torch.rand(4, 5, 6, 3)
+    points = (grid.centre + (torch.rand(200, 3) - 0.5) * grid.size * 1.2).requires_grad_()
+    unit = ((points - grid.centre) / grid.size * 2).flip(1)[None, None, None]
+    expected = F.grid_sample(table.movedim(-1, 0)[None], unit, padding_mode="border", align_corners=False)[0, :, 0, 0].T
+    values = grid.read(table, points)
+    torch.testing.assert_close(values, expected, atol=3e-3, rtol=0)
+    slopes = [torch.autograd.grad(own.sum(), points)[0] for own in (values, expected)]
+    assert torch.isclose(*slopes, atol=3e-3).float().mean() > 0.99  # all but at the very last cell's middle
+
+
+def test_prototypes_follow_the_papers_equations():
+    torch.manual_seed(0)
+    shape = (8, 16, 16)
+    features, mask, queries = torch.randn(*shape, 5), (torch.rand(shape) < 0.5).float(), torch.randn(7, 5)
+    shares, sides = (
+        torch.stack([1 - mask, mask], -1),
+        [size // count for size, count in zip(shape, WINDOWS, strict=True)],
+    )
+    expected = torch.full((7, 2), -1.0)
+    for corner in itertools.product(*(range(size - side + 1) for size, side in zip(shape, sides, strict=True))):
+        window = tuple(slice(start, start + side) for start, side in zip(corner, sides, strict=True))
+        for kind in range(2):
+            if (own := shares[window][..., kind, None]).sum() > 1:
+                prototype = (features[window] * own).sum((0, 1, 2)) / own.sum()
+                expected[:, kind] = expected[:, kind].maximum(F.cosine_similarity(queries, prototype[None]))
+    torch.testing.assert_close(LocalPrototypes(features, shares).similarity(queries, torch.full((7, 3), 0.5)), expected)
+
+
+def test_gain_offset_and_most_of_a_coil_are_removed():
+    image, labels = patient(0)
+    coil = np.exp(np.linspace(-0.8, 0.8, image.data.shape[2]))
+    ratios = []
+    for voxels in (image.data, image.data * coil * 1e-6 - 3e-4):
+        values = Scan(voxels[None], image.geometry, 2).intensities[..., 0].numpy()
+        ratios.append(values[labels == 3].mean() / values[labels == 2].mean())
+    raw = (image.data * coil)[labels == 3].mean() / (image.data * coil)[labels == 2].mean()
+    assert raw > 1.7
+    assert abs(np.log(ratios[1] / ratios[0])) < np.log(raw) / 3
+
+
+@pytest.mark.parametrize("value", [0, 7, np.nan])
+def test_a_blank_scan_stays_finite(value):
+    scan = Scan(np.full((1, 4, 9, 9), value, np.float32), Geometry.of_spacing((4, 9, 9), None), 2)
+    assert not scan.intensities.any()
