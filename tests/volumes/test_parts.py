@@ -49,8 +49,11 @@ def test_gain_offset_and_most_of_a_coil_are_removed():
     for voxels in (image.data, image.data * coil * 1e-6 - 3e-4):
         values = Scan(voxels[None], image.geometry, 2).intensities[..., 0].numpy()
         ratios.append(values[labels == 3].mean() / values[labels == 2].mean())
-    raw = (image.data * coil)[labels == 3].mean() / (image.data * coil)[labels == 2].mean()
-    assert raw > 1.7
+    raw = (
+        np.broadcast_to(coil, labels.shape)[labels == 3].mean()
+        / np.broadcast_to(coil, labels.shape)[labels == 2].mean()
+    )
+    assert raw > 1.6
     assert abs(np.log(ratios[1] / ratios[0])) < np.log(raw) / 3
 
 

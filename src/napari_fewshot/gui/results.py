@@ -102,14 +102,9 @@ class Results:
             options |= {"colormap": "green", "blending": "additive", "opacity": 0.6}
             layer = layers.Image(data, rgb=False, contrast_limits=(0, 1), **options)
         else:
-            top = (
-                1.0
-                if kind == MEAN
-                else float(np.clip(np.percentile(first.variance[..., ::8, ::8], 99.9) * 1.2, 0.1, 1))
-            )
             colormap = Colormap(np.array(_COLOURS[kind]), name=kind)
             layer = layers.Image(data, rgb=False, colormap=colormap, contrast_limits=(0, 1), **options)
-            layer.contrast_limits = (0, top)
+            layer.contrast_limits = (0, 1) if kind == MEAN else _unusual_range(first.variance)
         self.layers[kind] = layer
         self._source.place(layer)
         # The brush stays in the user's hand, and their paint stays on top.
@@ -124,3 +119,10 @@ class Results:
         # `labels_update` fires at the first touch of a stroke, and `paint` only at its end.
         for emitter in (layer.events.labels_update, layer.events.paint, layer.events.data):
             getattr(emitter, action)(self.hand_over_mask)
+
+
+def _unusual_range(variance: np.ndarray) -> tuple[float, float]:
+    """Limits that leave the more familiar half of an image clear."""
+    sample = variance[..., ::4, ::4]
+    low, high = np.percentile(sample[sample > 0] if sample.any() else sample, (50, 99.9))
+    return float(min(low, 0.5)), float(np.clip(high, min(low, 0.5) + 0.1, 1))

@@ -13,7 +13,7 @@ from napari_fewshot.volumes.regression import Maps
 from napari_fewshot.volumes.scan import nearness
 
 _RECIPE: Recipe = {"meaning": 0.25, "shapes": 0.2, "parts": 0.1, "texture": 0.1, "edges": 0.1, "intensity": 0.5}
-_SHAPE_SHARE, _REDRAWN_SHARE = 0.25, 0.5
+_SHAPE_SHARE, _REDRAWN_SHARE = 0.15, 0.5
 
 
 def complete(region: Region, positions: np.ndarray, classes: int, length: float, seed: int) -> Maps:
@@ -32,11 +32,10 @@ def complete(region: Region, positions: np.ndarray, classes: int, length: float,
 
 
 def _between(shares: Tensor, known: Tensor, grid: Grid, length: float) -> Tensor:
-    """Shapes that pass smoothly from one painted place to the next: each class's share of the nearness to paint."""
+    """Shapes that pass from one painted place to the next: each cell leans to the class whose paint is nearest."""
     kinds = torch.where(known[..., 0], shares.max(-1).indices, -1).numpy()
     distances = [
         distance_transform_edt(kinds != kind, grid.spacing.tolist()) if (kinds == kind).any() else kinds * 0 + np.inf
         for kind in range(shares.shape[-1])
     ]
-    squares = torch.from_numpy(np.stack(distances, -1)).float()
-    return (-squares / (0.02 * length)).softmax(-1)
+    return (-torch.from_numpy(np.stack(distances, -1)).float() / (0.02 * length)).softmax(-1)

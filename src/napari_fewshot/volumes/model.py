@@ -29,9 +29,9 @@ from napari_fewshot.volumes.support import VolumeSupport, image_key
 from napari_fewshot.volumes.tuned import VolumeNetwork
 
 _CHOOSINESS = 20  # a support whose quality is lower by the inverse of this has 1/e of the weight
-_PROTOTYPE_SHARE, _REDRAWN_SHARE, _NETWORK_SHARE = 0.08, 0.5, 0.5
+_PROTOTYPE_SHARE, _REDRAWN_SHARE, _NETWORK_SHARE = 0.08, 0.6, 0.6
 # Alignment qualities, and the share of the vote that the aligned labels have at each.
-_QUALITIES, _LABEL_SHARES = (0.65, 0.85), (0.3, 0.75)
+_QUALITIES, _LABEL_SHARES = (0.6, 0.72, 0.9), (0.22, 0.55, 0.9)
 _COMPLETION_TOKENS, _COMPLETION_SLICES = 18, 64
 _PAINT_REACH = 0.1  # how far a query's own paint outvotes the supports, as a share of the structures' length
 
@@ -52,6 +52,10 @@ class _Answer:
     maps: Maps
     length: float
     alignments: tuple[Alignment, ...] = ()
+    trust: float = 0
+
+    def with_scores(self, scores: Tensor) -> "_Answer":
+        return replace(self, maps=replace(self.maps, scores=scores))
 
 
 class VolumeModel:
@@ -136,10 +140,7 @@ class VolumeModel:
         if atlases:
             answer = self._from_supports(scan, paint, atlases, align, monitor)
             if network and (network.classes, network.channels) == (fit.classes, scan.channels):
-                vote = network.vote(answer.region, answer.maps.scores, [atlas for _, atlas in atlases], monitor)
-                answer = replace(
-                    answer, maps=replace(answer.maps, scores=answer.maps.scores.lerp(vote, _NETWORK_SHARE))
-                )
+                answer = self._tuned(answer, network, [atlas for _, atlas in atlases], monitor)
             if paint is not None and paint[answer.region.block].max() >= 0:
                 answer = self._corrected(answer, paint, len(fit.classes))
         else:
@@ -147,6 +148,11 @@ class VolumeModel:
             answer = self._from_paint(scan, paint, len(fit.classes), monitor)
         maps = on_voxels(answer.region, answer.maps, paint)
         return Prediction(fit.classes, *maps, "ZYX", geometry, alignments=answer.alignments)
+
+    def _tuned(self, answer: _Answer, network: VolumeNetwork, atlases: list[Atlas], monitor: Monitor) -> _Answer:
+        scores = answer.maps.scores
+        scores = scores.lerp(network.vote(answer.region, scores, atlases, monitor), _NETWORK_SHARE)
+        return answer.with_scores(refined(answer.region, scores, answer.trust, answer.length, self._seed))
 
     def _from_paint(self, scan: Scan, paint: np.ndarray, classes: int, monitor: Monitor) -> _Answer:
         extent = Extent.of(scan, paint > 0)
@@ -169,7 +175,7 @@ class VolumeModel:
         painted = torch.from_numpy(np.isin(np.arange(classes + 1), paint)).float()
         say = say * (answer.maps.scores * painted.index_fill(0, torch.tensor(0), 1)).sum(-1, keepdim=True).clamp(0, 1)
         say = say * (1 - resize(own.variance, region.fine.shape))
-        return replace(answer, maps=replace(answer.maps, scores=answer.maps.scores.lerp(own.scores, say)))
+        return answer.with_scores(answer.maps.scores.lerp(own.scores, say))
 
     def _from_supports(
         self, scan: Scan, paint: np.ndarray | None, named: list[tuple[str, Atlas]], align: bool, monitor: Monitor
@@ -197,7 +203,7 @@ class VolumeModel:
             Alignment(name, quality, weight, partial(atlas.picture, scan, warp))
             for (name, atlas), quality, weight, warp in zip(named, qualities, weights, warps, strict=True)
         )
-        return _Answer(regions[best], Maps(*sums), length, alignments)
+        return _Answer(regions[best], Maps(*sums), length, alignments, trust)
 
     def _region(
         self, scan: Scan, paint: np.ndarray | None, atlases: list[Atlas], starts: list[Affine], monitor: Monitor
