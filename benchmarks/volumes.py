@@ -1,13 +1,10 @@
 """Measure volume mode beyond the main scorer: each part alone, alignment quality, and completion from slices.
 
-    python benchmarks/volumes.py parts DATA [SET...]
-    python benchmarks/volumes.py completion DATA [SET...]
-
 DATA holds cases.json and the MR sets. Scores are Dice, averaged over structures and then over volumes.
 """
 
+import argparse
 import json
-import sys
 import time
 from collections import defaultdict
 from dataclasses import replace
@@ -18,7 +15,6 @@ import numpy as np
 
 from napari_fewshot import Segmenter
 from napari_fewshot.io import read_labels
-from napari_fewshot.volumes import model
 from napari_fewshot.volumes.atlas import Atlas
 from napari_fewshot.volumes.output import on_voxels
 
@@ -37,7 +33,7 @@ def parts(data, case):
 
     segmenter.add_support(*(data / path for path in case["supports"][0]))
     for image, labels in case["queries"]:
-        with patch.object(model.Atlas, "vote", watched):
+        with patch.object(Atlas, "vote", watched):
             result = segmenter.predict(data / image)
         (region, votes), truth = seen, read_labels(data / labels).data
         row = {"quality": result.alignments[0].quality, "together": dice(result.labels, truth)}
@@ -59,10 +55,16 @@ def completion(data, case):
 
 
 def main():
-    measure, data, sets = {"parts": parts, "completion": completion}[sys.argv[1]], Path(sys.argv[2]), sys.argv[3:]
-    cases = defaultdict(list)
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("measure", choices=["parts", "completion"])
+    parser.add_argument("data", type=Path, metavar="DATA")
+    parser.add_argument("--sets", nargs="*")
+    parser.add_argument("--draws", type=int, default=99)
+    args, cases = parser.parse_args(), defaultdict(list)
+    measure, data = {"parts": parts, "completion": completion}[args.measure], args.data
     for case in json.loads((data / "cases.json").read_text()):
-        if case["kind"] == "mr" and case["task"] == "1-shot" and case["set"] in (sets or [case["set"]]):
+        wanted = case["set"] in (args.sets or [case["set"]]) and case["draw"] < args.draws
+        if wanted and (case["kind"], case["task"]) == ("mr", "1-shot"):
             cases[case["set"]].append(case)
     for name, own in cases.items():
         rows = [row for case in own for row in measure(data, case)]

@@ -112,3 +112,9 @@ def test_scans_select_volume_mode_and_keep_their_format(fewshot, patients, capsy
     assert nibabel.load("out/p1_gp_mean.nii.gz").shape == (*saved.shape, 3)
     assert sitk.ReadImage("out/q_labels.nrrd").GetSize() == saved.shape
     assert re.search(r"alignment quality 0\.\d\d, Class 1 [\d.]+ mL", capsys.readouterr().err)
+
+
+def test_the_stroke_value_is_a_class_among_its_neighbours(fewshot, support):
+    PIL.Image.fromarray(np.array([0, 253, 254], np.uint8)[support[1]]).save("m.png")
+    assert fewshot("segment q.png --support s.tif m.png --out out") == 0
+    assert np.unique(tifffile.imread("out/q_labels.tif")).tolist() == [0, 253, 254]

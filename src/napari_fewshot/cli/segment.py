@@ -115,8 +115,8 @@ def _read_support(
     """Read the paint as the panel does."""
     image, mask = read_image(image_path, axes), read_labels(labels_path)
     paint = fit_to_image(mask, image, f"labels in {labels_path}")
-    # Among the ids of single objects, the default stroke value is just another object.
-    is_id = one_class and background == BACKGROUND_STROKE and (paint.data == background - 1).any()
+    # In a run of ids, such as single objects' or FreeSurfer's, the default stroke value is just another id.
+    is_id = background == BACKGROUND_STROKE and (paint.data == background - 1).any()
     stroke = UNKNOWN if is_id else background
     if mode == "volume":
         data = paint.volume()[0]

@@ -17,6 +17,9 @@ from napari_fewshot.progress import Progress, ShouldCancel
 if TYPE_CHECKING:
     from napari_fewshot.segmenter import Segmenter
 
+# The panel says it itself.
+warnings.filterwarnings("ignore", category=AlignmentWarning, module=__name__)
+
 
 @dataclass(frozen=True)
 class Settings:
@@ -96,8 +99,7 @@ class Engine:
         return Outcome(f"Fine-tuned for {summary.steps} steps in {summary.seconds:.0f} s.")
 
     def _predict_volume(self, segmenter: "Segmenter", pixels: Pixels, send: Send, cancel: ShouldCancel) -> Outcome:
-        with warnings.catch_warnings(action="ignore", category=AlignmentWarning):  # the panel says it itself
-            prediction = segmenter.predict(pixels.volume(), progress=send, cancel=cancel)
+        prediction = segmenter.predict(pixels.volume(), progress=send, cancel=cancel)
         best = max(prediction.alignments, key=lambda alignment: alignment.weight, default=None)
         send(replace(_result(pixels, (), prediction), aligned=best.image if best else np.zeros(())))
         if prediction.warning:

@@ -1,0 +1,23 @@
+"""What the model says about a region, before it is carried to the scan's voxels."""
+
+from dataclasses import dataclass, replace
+
+from torch import Tensor
+
+from napari_fewshot.prediction import Alignment
+from napari_fewshot.volumes.features import Region
+from napari_fewshot.volumes.regression import Maps
+
+
+@dataclass(frozen=True, eq=False)
+class Answer:
+    """Maps over a region of the query, and the share that the aligned labels had in them."""
+
+    region: Region
+    maps: Maps
+    length: float
+    alignments: tuple[Alignment, ...] = ()
+    trust: float = 0
+
+    def with_scores(self, scores: Tensor) -> "Answer":
+        return replace(self, maps=replace(self.maps, scores=scores))

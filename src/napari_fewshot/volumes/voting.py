@@ -1,0 +1,101 @@
+"""Joining the opinions of the supports, each by how well it fits the query."""
+
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from napari_fewshot.prediction import Alignment
+from napari_fewshot.progress import Monitor, Progress
+from napari_fewshot.volumes import regression
+from napari_fewshot.volumes.affine import Affine
+from napari_fewshot.volumes.answer import Answer
+from napari_fewshot.volumes.atlas import Atlas, Votes
+from napari_fewshot.volumes.deformable import Warp
+from napari_fewshot.volumes.features import TOKENS, Region, VolumeFeatures
+from napari_fewshot.volumes.grid import resize
+from napari_fewshot.volumes.regression import Maps
+from napari_fewshot.volumes.scan import Extent, Scan
+from napari_fewshot.volumes.tuned import VolumeNetwork
+
+_CHOOSINESS = 20  # a support whose quality is lower by the inverse of this has 1/e of the weight
+_PROTOTYPE_SHARE, _REDRAWN_SHARE, _NETWORK_SHARE = 0.08, 0.6, 0.6
+# Alignment qualities, and the share of the vote that the aligned labels have at each.
+_QUALITIES, _LABEL_SHARES = (0.6, 0.72, 0.9), (0.22, 0.55, 0.9)
+
+
+def from_supports(
+    features: VolumeFeatures,
+    scan: Scan,
+    paint: np.ndarray | None,
+    named: list[tuple[str, Atlas]],
+    align: bool,
+    seed: int,
+    monitor: Monitor,
+) -> Answer:
+    """Align each of the `named` atlases to `scan`, and join their votes."""
+    atlases = [atlas for _, atlas in named]
+    starts = [atlas.locate(scan, monitor) if align else Affine.centred(atlas.extent.centre) for atlas in atlases]
+    raw = _region(features, scan, paint, atlases, starts, monitor)
+    regions, qualities = [raw.projected(atlas.axes) for atlas in atlases], []
+    warps: list[Warp] = []
+    for atlas, region, start in zip(atlases, regions, starts, strict=True):
+        monitor.report(Progress("Aligning", len(warps) / len(atlases)))
+        warps.append(atlas.align(region, start, monitor) if align else Warp.rigid(start, region))
+        qualities.append(atlas.quality(region, warps[-1]))
+    weights = (torch.tensor(qualities) * _CHOOSINESS).softmax(0).tolist()
+    best, sums = int(np.argmax(weights)), [torch.zeros(())] * 3
+    trust = float(np.interp(qualities[best], _QUALITIES, _LABEL_SHARES))
+    for done, (atlas, region, warp, weight) in enumerate(zip(atlases, regions, warps, weights, strict=True)):
+        monitor.report(Progress("Predicting", done / len(atlases)))
+        votes = atlas.vote(region, warp)
+        parts = _combined(votes, trust), votes.gp.mean, votes.gp.variance
+        sums = [total + weight * part for total, part in zip(sums, parts, strict=True)]
+    length = atlases[best].extent.length
+    sums[0] = _refined(regions[best], sums[0], trust, length, seed)
+    alignments = tuple(
+        Alignment(name, quality, weight, partial(atlas.picture, scan, warp))
+        for (name, atlas), quality, weight, warp in zip(named, qualities, weights, warps, strict=True)
+    )
+    return Answer(regions[best], Maps(*sums), length, alignments, trust)
+
+
+def with_network(answer: Answer, network: VolumeNetwork, atlases: list[Atlas], seed: int, monitor: Monitor) -> Answer:
+    scores = answer.maps.scores
+    scores = scores.lerp(network.vote(answer.region, scores, atlases, monitor), _NETWORK_SHARE)
+    return answer.with_scores(_refined(answer.region, scores, answer.trust, answer.length, seed))
+
+
+def _region(
+    features: VolumeFeatures,
+    scan: Scan,
+    paint: np.ndarray | None,
+    atlases: list[Atlas],
+    starts: list[Affine],
+    monitor: Monitor,
+) -> Region:
+    """Describe the part of `scan` where the better supports have found their structures, at their scale."""
+    top = max(start.score for start in starts)
+    found = [pair for pair in zip(atlases, starts, strict=True) if pair[1].score >= top - 0.3 * abs(top)]
+    boxes = [(start.place, atlas.extent.with_margin @ start.matrix.abs()) for atlas, start in found]
+    if paint is not None and paint.max() > 0:
+        painted = Extent.of(scan, paint > 0)
+        boxes.append((painted.centre, painted.size))
+    low = torch.stack([centre - size / 2 for centre, size in boxes]).amin(0)
+    high = torch.stack([centre + size / 2 for centre, size in boxes]).amax(0)
+    block = scan.block((low + high) / 2, high - low)
+    token = np.mean([atlas.region.token * float(start.shape.det()) ** (1 / 3) for atlas, start in found])
+    widest = float(scan.grid_of(block).size[1:].prod().sqrt()) / (1.5 * TOKENS)
+    return features.region(scan, block, max(float(token), widest), monitor)
+
+
+def _combined(votes: Votes, trust: float) -> Tensor:
+    """One support's scores, in which its aligned labels have the share `trust`."""
+    looks = votes.gp.scores.lerp(resize(votes.prototypes, votes.gp.scores.shape), _PROTOTYPE_SHARE)
+    return resize(looks, votes.labels.shape).lerp_(votes.labels, trust)
+
+
+def _refined(region: Region, scores: Tensor, trust: float, length: float, seed: int) -> Tensor:
+    share = _REDRAWN_SHARE * (1 - trust) / (1 - _LABEL_SHARES[0])
+    return scores.lerp(regression.redrawn(region, scores, length, seed), share)
