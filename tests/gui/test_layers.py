@@ -4,7 +4,7 @@ import pytest
 from qtpy.QtCore import Qt
 
 from napari_fewshot.gui.launch import open_panel
-from napari_fewshot.image import Image
+from napari_fewshot.io.pictures import write_array
 
 RESULTS = ("cells mask", "cells GP mean", "cells GP variance")
 
@@ -65,9 +65,10 @@ def test_layouts(user, stack, iou, layout):
     assert iou(mask[:, -1] if mask.ndim == 4 else mask, truth) > 0.8
 
 
-def test_files_open_with_their_axes(user):
+def test_files_open_with_their_axes(user, tmp_path):
+    write_array(tmp_path / "a.tif", np.zeros((2, 3, 40, 50)), "CTYX")
     user.viewer.window.remove_dock_widget(user.panel)
-    user.panel = open_panel(user.viewer, [("a", Image(np.zeros((2, 3, 40, 50)), "CTYX"))])
+    user.panel = open_panel(user.viewer, [tmp_path / "a.tif"])
     assert [box.currentText() for box in user.panel.image.axes] == ["C 2", "T 3", "Y 40", "X 50"]
     choose_axis(user, 3, "Z")
     assert "one Y, one X" in user.status

@@ -86,7 +86,7 @@ def test_cancel_and_failure_keep_the_model_and_say_why(painted, monkeypatch):
     start_tuning(painted)
     painted.click(run.cancel)
     assert painted.status == "Fine-tuning was cancelled. The previous model is kept."
-    monkeypatch.setattr("napari_fewshot.planes.tuned.train", out_of_memory)
+    monkeypatch.setattr("napari_fewshot.planes.trainable.train", out_of_memory)
     painted.click(run.fine_tune)
     assert painted.status == "Fine-tuning failed: CUDA out of memory. The previous model is kept."
     painted.click(run.predict)
