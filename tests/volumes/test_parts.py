@@ -1,4 +1,5 @@
 import itertools
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -7,9 +8,13 @@ import torch.nn.functional as F
 
 from napari_fewshot.geometry import Geometry
 from napari_fewshot.phantom import patient
+from napari_fewshot.volumes.answer import Answer
 from napari_fewshot.volumes.grid import Grid
 from napari_fewshot.volumes.prototypes import WINDOWS, LocalPrototypes
+from napari_fewshot.volumes.regression import Maps
 from napari_fewshot.volumes.scan import Scan
+from napari_fewshot.volumes.support import VolumeSupport
+from napari_fewshot.volumes.voting import with_network
 
 
 def test_reading_a_table_equals_grid_sample_with_its_gradient():
@@ -61,3 +66,17 @@ def test_gain_offset_and_most_of_a_coil_are_removed():
 def test_a_blank_scan_stays_finite(value):
     scan = Scan(np.full((1, 4, 9, 9), value, np.float32), Geometry.of_spacing((4, 9, 9), None), 2)
     assert not scan.intensities.any()
+
+
+def test_a_support_with_a_new_spacing_is_prepared_again():
+    labels = np.eye(4, dtype=np.int8)[None].repeat(3, 0)
+    grids = [Geometry.of_spacing(labels.shape, spacing) for spacing in [(1e-4,) * 3, (1e-4,) * 3, (3e-4, 1e-4, 1e-4)]]
+    first, same, other = (VolumeSupport("a", labels[None], grid, labels, [0, 1]).key for grid in grids)
+    assert first == same != other
+
+
+def test_a_network_that_sees_nothing_cannot_erase_a_sure_structure():
+    scores = torch.tensor([[0.2, 0.8], [0.45, 0.55]])
+    blind = SimpleNamespace(vote=lambda *_: torch.tensor([[1.0, 0.0]] * 2))
+    answer = with_network(Answer(None, Maps(scores, None, None), 1), blind, [], None)
+    assert answer.maps.scores.argmax(1).tolist() == [1, 0]

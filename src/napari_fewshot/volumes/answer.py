@@ -11,13 +11,12 @@ from napari_fewshot.volumes.regression import Maps
 
 @dataclass(frozen=True, eq=False)
 class Answer:
-    """Maps over a region of the query, and the share that the aligned labels had in them."""
+    """Maps over a region of the query, and the length of its structures."""
 
     region: Region
     maps: Maps
     length: float
     alignments: tuple[Alignment, ...] = ()
-    trust: float = 0
 
     def with_scores(self, scores: Tensor) -> "Answer":
         return replace(self, maps=replace(self.maps, scores=scores))

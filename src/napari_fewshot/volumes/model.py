@@ -114,7 +114,7 @@ class VolumeModel:
         if atlases:
             answer = voting.from_supports(self._features, scan, paint, atlases, align, self._seed, monitor)
             if network and (network.classes, network.channels) == (fit.classes, scan.channels):
-                answer = voting.with_network(answer, network, [atlas for _, atlas in atlases], self._seed, monitor)
+                answer = voting.with_network(answer, network, [atlas for _, atlas in atlases], monitor)
             if paint is not None and paint[answer.region.block].max() >= 0:
                 answer = completion.corrected(answer, paint, len(fit.classes), self._seed)
         else:

@@ -25,7 +25,7 @@ class Scan:
     def __init__(self, voxels: np.ndarray, stored: Geometry, normal: int) -> None:
         self.stored, self.geometry = stored, stored.upright(normal)
         self._voxels = stored.turn(voxels, self.geometry)
-        self.key = digest(self._voxels), tuple(self.geometry.spacing.round(3))
+        self.key = digest(self._voxels), self.geometry.spacing.tobytes()
         self.channels = len(voxels)
         size = torch.tensor(self.geometry.spacing * self.geometry.shape, dtype=torch.float32)
         self.grid = Grid(torch.zeros(3), size, self.geometry.shape)

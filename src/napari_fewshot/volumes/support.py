@@ -17,7 +17,7 @@ class VolumeSupport:
         self.is_complete = bool(labels.min() != UNKNOWN)
         standard = geometry.upright(2)
         self.image_key = image_key(voxels, geometry)
-        self.key = self.image_key, digest(geometry.turn(labels, standard))
+        self.key = self.image_key, digest(geometry.turn(labels, standard)), standard.affine[:3, :3].tobytes()
 
     @property
     def painted_normal(self) -> int:

@@ -19,7 +19,7 @@ from napari_fewshot.volumes.regression import with_background
 
 _GUESS_GAIN = 5.0  # the guess is added to the logits, so the network starts from it
 _VALIDATED, _CONDITIONED = 3, 4  # episodes
-_PASSES = ((1.0,), (0.85, 1.0, 1.2))  # the zooms of each pass, whose guess is the answer of the one before
+_ZOOMS = (0.85, 1.0, 1.2)
 _BATCH = 8
 
 
@@ -53,22 +53,19 @@ class VolumeNetwork:
         """The probabilities of the background and each class on the grid of `scores`, which are the guess."""
         posterior, slabs = self._condition(atlases), Slabs(region)
         sizes = torch.stack([atlas.sizes for atlas in atlases]).amax(0)
-        guess, done = scores, 0
-        for zooms in _PASSES:
-            soft = softened(torch.eye(scores.shape[-1])[guess.max(-1).indices], region.fine, sizes)
-            vote = torch.zeros_like(scores)
-            for zoom in zooms:
-                sides = (region.fine.size[1:] * zoom / slabs.pixel / COARSEST).round().clamp(min=2) * COARSEST
-                grid = region.fine.cut([len(scores), *sides.tolist()])
-                for part in (slice(start, start + _BATCH) for start in range(0, len(scores), _BATCH)):
-                    monitor.report(Progress("Refining", (done + part.start / len(scores)) / sum(map(len, _PASSES))))
-                    points = grid.points(part)
-                    pixels = torch.cat([slabs.read(points), resize(soft[part], points.shape).movedim(-1, 1)], 1)
-                    logits = self._with_guess(self._unet.decode(self._unet.encode(pixels), posterior), pixels)
-                    vote[part] += resize(logits.softmax(1).movedim(1, -1).cpu(), vote[part].shape) / len(zooms)
-                done += 1
-            guess = vote
-        return guess
+        guess = softened(torch.eye(scores.shape[-1])[scores.max(-1).indices], region.fine, sizes)
+        total = torch.zeros_like(scores)
+        for done, zoom in enumerate(_ZOOMS):
+            sides = (region.fine.size[1:] * zoom / slabs.pixel / COARSEST).round().clamp(min=2) * COARSEST
+            grid = region.fine.cut([len(scores), *sides.tolist()])
+            for start in range(0, len(scores), _BATCH):
+                monitor.report(Progress("Refining", (done + start / len(scores)) / len(_ZOOMS)))
+                part = slice(start, start + _BATCH)
+                points = grid.points(part)
+                pixels = torch.cat([slabs.read(points), resize(guess[part], points.shape).movedim(-1, 1)], 1)
+                logits = self._with_guess(self._unet.decode(self._unet.encode(pixels), posterior), pixels)
+                total[part] += resize(logits.softmax(1).movedim(1, -1).cpu(), total[part].shape)
+        return total / len(_ZOOMS)
 
     def _condition(self, atlases: list[Atlas]) -> Posterior:
         episodes = VolumeEpisodes(atlases, torch.Generator().manual_seed(self._seed))

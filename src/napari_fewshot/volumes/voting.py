@@ -20,7 +20,9 @@ from napari_fewshot.volumes.scan import Extent, Scan
 from napari_fewshot.volumes.tuned import VolumeNetwork
 
 _CHOOSINESS = 20  # a support whose quality is lower by the inverse of this has 1/e of the weight
-_PROTOTYPE_SHARE, _REDRAWN_SHARE, _NETWORK_SHARE = 0.08, 0.6, 0.6
+_PROTOTYPE_SHARE, _REDRAWN_SHARE = 0.08, 0.6
+# The network has seen only the supports' scanners, so it settles doubtful voxels and cannot outvote sure ones.
+_NETWORK_SHARE = 0.3
 # Alignment qualities, and the share of the vote that the aligned labels have at each.
 _QUALITIES, _LABEL_SHARES = (0.6, 0.72, 0.9), (0.22, 0.55, 0.9)
 
@@ -58,13 +60,12 @@ def from_supports(
         Alignment(name, quality, weight, partial(atlas.picture, scan, warp))
         for (name, atlas), quality, weight, warp in zip(named, qualities, weights, warps, strict=True)
     )
-    return Answer(regions[best], Maps(*sums), length, alignments, trust)
+    return Answer(regions[best], Maps(*sums), length, alignments)
 
 
-def with_network(answer: Answer, network: VolumeNetwork, atlases: list[Atlas], seed: int, monitor: Monitor) -> Answer:
+def with_network(answer: Answer, network: VolumeNetwork, atlases: list[Atlas], monitor: Monitor) -> Answer:
     scores = answer.maps.scores
-    scores = scores.lerp(network.vote(answer.region, scores, atlases, monitor), _NETWORK_SHARE)
-    return answer.with_scores(_refined(answer.region, scores, answer.trust, answer.length, seed))
+    return answer.with_scores(scores.lerp(network.vote(answer.region, scores, atlases, monitor), _NETWORK_SHARE))
 
 
 def _region(
