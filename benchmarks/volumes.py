@@ -3,25 +3,17 @@
 DATA holds cases.json and the MR sets. Scores are Dice, averaged over structures and then over volumes.
 """
 
-import argparse
-import json
 import time
-from collections import defaultdict
 from dataclasses import replace
-from pathlib import Path
 from unittest.mock import patch
 
 import numpy as np
+from cases import arguments, cases, dice, report
 
 from napari_fewshot import Segmenter
 from napari_fewshot.io import read_labels
 from napari_fewshot.volumes.atlas import Atlas
 from napari_fewshot.volumes.output import on_voxels
-
-
-def dice(labels, truth):
-    pairs = [(labels == value, truth == value) for value in np.unique(truth) if value]
-    return np.mean([2 * (a & b).sum() / (a.sum() + b.sum()) for a, b in pairs])
 
 
 def parts(data, case):
@@ -55,23 +47,10 @@ def completion(data, case):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("measure", choices=["parts", "completion"])
-    parser.add_argument("data", type=Path, metavar="DATA")
-    parser.add_argument("--sets", nargs="*")
-    parser.add_argument("--draws", type=int, default=99)
-    args, cases = parser.parse_args(), defaultdict(list)
-    measure, data = {"parts": parts, "completion": completion}[args.measure], args.data
-    for case in json.loads((data / "cases.json").read_text()):
-        wanted = case["set"] in (args.sets or [case["set"]]) and case["draw"] < args.draws
-        if wanted and (case["kind"], case["task"]) == ("mr", "1-shot"):
-            cases[case["set"]].append(case)
-    for name, own in cases.items():
-        rows = [row for case in own for row in measure(data, case)]
-        columns = {key: [row[key] for row in rows] for key in rows[0]}
-        print(
-            name, *(f"{key} {np.mean(v):.3f} (least {min(v):.2f})" for key, v in columns.items()), sep="\t", flush=True
-        )
+    args = arguments(__doc__, ["parts", "completion"]).parse_args()
+    measure = {"parts": parts, "completion": completion}[args.measure]
+    for name, own in cases(args, "1-shot", "mr").items():
+        report(name, [row for case in own for row in measure(args.data, case)])
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 import re
 import sys
+from pathlib import Path
 
 import nibabel
 import numpy as np
@@ -8,6 +9,7 @@ import pytest
 import SimpleITK as sitk
 import tifffile
 
+from napari_fewshot import Segmenter
 from napari_fewshot.cli import main
 from napari_fewshot.labels import BACKGROUND_STROKE
 from napari_fewshot.samples import cells
@@ -71,7 +73,7 @@ def test_a_bad_query_does_not_stop_the_others(fewshot, tmp_path, capsys):
     (tmp_path / "bad.tif").write_text("no image")
     assert fewshot("segment bad.tif q.png --support s.tif m.png --out o") == "1 of 2 images could not be segmented."
     assert "bad.tif could not be read" in capsys.readouterr().err
-    assert [path.name for path in (tmp_path / "o").iterdir()] == ["q_labels.tif"]
+    assert [path.name for path in (tmp_path / "o").glob("[!.]*")] == ["q_labels.tif"]
 
 
 @pytest.mark.parametrize(
@@ -83,6 +85,11 @@ def test_a_bad_query_does_not_stop_the_others(fewshot, tmp_path, capsys):
         ("segment s.tif --support s.tif s_labels.tif --out .", "overwrite the input s_labels.tif"),
         ("segment q.png --support s.tif m.png --out q.png/o", "cannot be written"),
         ("segment q.png --support s.tif m.png --out o --device tpu", "no device 'tpu'"),
+        ("segment q.png --out o", "nothing to learn from"),
+        ("segment q.png --model s.tif --out o", "not a .fewshot file"),
+        ("learn --support s.tif m.png --out s.tif", "must end in .fewshot"),
+        ("measure s.tif m.png --out s.tif", "must end in .csv"),
+        ("review .", "holds no results"),
     ],
 )
 def test_mistakes_get_one_sentence(fewshot, tmp_path, line, message):
@@ -118,3 +125,26 @@ def test_the_stroke_value_is_a_class_among_its_neighbours(fewshot, support):
     PIL.Image.fromarray(np.array([0, 253, 254], np.uint8)[support[1]]).save("m.png")
     assert fewshot("segment q.png --support s.tif m.png --out out") == 0
     assert np.unique(tifffile.imread("out/q_labels.tif")).tolist() == [0, 253, 254]
+
+
+def test_learn_segment_review_and_measure(fewshot, model, query, capsys):
+    assert fewshot("learn --support s.tif m.png --threshold 0.6 --device cpu --out a.fewshot") == 0
+    said = capsys.readouterr()
+    assert re.match(r"IoU: Class 1 0\.9\d, Class 2 0\.\d\d \(3 regions", said.out)
+    assert "patients" in said.err
+    assert fewshot("suggest s.tif q.png --model a.fewshot") == 0
+    assert re.fullmatch(r"q.png: y \d+-\d+, x \d+-\d+\n", capsys.readouterr().out)
+    for _ in range(2):
+        assert fewshot("segment q.png --model a.fewshot --objects --maps --device cpu --out o") == 0
+    assert capsys.readouterr().err.count("already predicted") == 1
+    model.threshold = 0.6
+    expected = model.predict(query[0])
+    expected.objects().save("python.csv")
+    np.testing.assert_array_equal(tifffile.imread("o/q_error_risk.tif"), expected.error_risk)
+    tifffile.imwrite("truth.tif", query[1])
+    assert fewshot("measure q.png o/q_labels.tif --model a.fewshot --reference truth.tif --out again.csv") == 0
+    assert Path("python.csv").read_bytes() == Path("o/q_objects.csv").read_bytes() == Path("again.csv").read_bytes()
+    assert f"Class 2: IoU {expected.compare(query[1])[2].iou:.3f}" in capsys.readouterr().out
+    assert fewshot("review o --accept q --model a.fewshot") == 0
+    assert "\taccepted\tq\t" in capsys.readouterr().out
+    assert len(Segmenter.load("a.fewshot").supports) == 2

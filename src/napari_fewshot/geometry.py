@@ -68,6 +68,11 @@ class Geometry:
         spacing = self.spacing
         return self._nearest(np.eye(3))[spacing.argmax()] if spacing.max() > _THICK * np.median(spacing) else 2
 
+    @property
+    def slice_axis(self) -> int:
+        """The axis along which the slices follow each other."""
+        return self._nearest(np.eye(3)).index(self.slice_normal)
+
     def matches(self, other: "Geometry") -> bool:
         """Whether both are one grid, but for the rounding in file headers."""
         corners = np.c_[np.array(list(np.ndindex(2, 2, 2))) * self.shape, np.ones(8)].T

@@ -2,14 +2,25 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import product
 from typing import Any
 
 import numpy as np
 
 from napari_fewshot.errors import FewShotError
 from napari_fewshot.geometry import Geometry
+from napari_fewshot.pixel_size import PixelSize
 
 PlaneIndex = tuple[int, ...]
+Key = tuple[int | slice, ...]
+
+
+@dataclass(frozen=True)
+class Parts:
+    """The `keys` that cut an array of labels into planes or stacks, each of which has these `axes`."""
+
+    axes: str
+    keys: list[Key]
 
 
 @dataclass(frozen=True)
@@ -24,6 +35,7 @@ class Image:
     axes: str
     has_alpha: bool = False
     geometry: Geometry | None = None
+    pixel_size: PixelSize | None = None
 
     def __post_init__(self) -> None:
         shape = tuple(self.data.shape)
@@ -44,14 +56,31 @@ class Image:
         return self._sizes("TZYX")
 
     @property
+    def channels(self) -> int:
+        return sum(self._sizes("C")) - self.has_alpha or 1
+
+    @property
     def stack_shape(self) -> tuple[int, ...]:
         return self._sizes("TZ")
+
+    @property
+    def calibration(self) -> PixelSize:
+        """The pixel size that was given, or else that of the geometry."""
+        if self.pixel_size is None and self.geometry is not None:
+            return PixelSize(dict(zip(self.spatial_axes, self.geometry.spacing.tolist(), strict=True)), "mm")
+        return self.pixel_size or PixelSize()
+
+    @property
+    def grid(self) -> Geometry:
+        """Where the voxels of a single stack lie. Without a geometry they are cubes."""
+        self._require_volume()
+        return self.geometry or Geometry.of_spacing(self.spatial_shape, None, self.spatial_axes)
 
     def indices(self) -> Iterator[PlaneIndex]:
         """The position of every plane along the T and Z axes."""
         return np.ndindex(self.stack_shape)
 
-    def key(self, index: PlaneIndex) -> tuple[int | slice, ...]:
+    def key(self, index: PlaneIndex) -> Key:
         """What selects the plane at `index` from `data`."""
         position = iter(index)
         return tuple(next(position) if axis in "TZ" else slice(None) for axis in self.axes)
@@ -60,22 +89,49 @@ class Image:
         """The plane as (channels, rows, columns). Rows and columns keep their order in `data`."""
         return self._channels_first(np.asarray(self.data[self.key(index)]), [a for a in self.axes if a not in "TZ"])
 
+    def parts(self, by_plane: bool) -> Parts:
+        """Each plane or, unless `by_plane`, each stack along Z."""
+        sizes = dict(zip(self.spatial_axes, self.spatial_shape, strict=True))
+        kept = "YX" if by_plane or self.axes.count("Z") != 1 or sizes["Z"] < 2 else "ZYX"
+        choices: list[Any] = [
+            [slice(None)] if axis in kept else range(size)
+            for axis, size in zip(self.spatial_axes, self.spatial_shape, strict=True)
+        ]
+        return Parts("".join(axis for axis in self.spatial_axes if axis in kept), list(product(*choices)))
+
+    def part(self, key: Key) -> np.ndarray:
+        """The pixels under one of `parts`, as (channels, ...)."""
+        position = iter(key)
+        own = tuple(slice(None) if axis == "C" else next(position) for axis in self.axes)
+        axes = [axis for axis, at in zip(self.axes, own, strict=True) if isinstance(at, slice)]
+        return self._channels_first(np.asarray(self.data[own]), axes)
+
     def volume(self) -> np.ndarray:
         """All of a single stack, as (channels, ...) with the other axes in their order in `data`."""
+        self._require_volume()
+        return self._channels_first(np.asarray(self.data), self.axes)
+
+    def with_spacing(self, spacing: Sequence[float]) -> "Image":
+        """The same plane or stack with pixels of this size in millimetres. A scan keeps the size in its file."""
+        axes = self.spatial_axes
+        if self.geometry is not None:
+            return self
+        if len(axes) == 3:
+            return replace(self, geometry=Geometry.of_spacing(self.spatial_shape, spacing, axes), pixel_size=None)
+        size = PixelSize.of({axis: (float(side), "mm") for axis, side in zip(axes, spacing, strict=False)})
+        if len(axes) != 2 or len(spacing) != 2 or not size.sides:
+            raise FewShotError(
+                f"A spacing is a positive number for each axis of a plane or of one stack of slices, but the image "
+                f"has the axes {self.axes} and the spacing is {tuple(spacing)}."
+            )
+        return replace(self, pixel_size=size)
+
+    def _require_volume(self) -> None:
         if len(self.spatial_shape) != 3 or min(self.spatial_shape) < 2:
             raise FewShotError(
                 f"Volume mode needs one stack of slices, but the image has the axes {self.spatial_axes} "
                 f"{self.spatial_shape}: use planes mode, or take one volume at a time."
             )
-        return self._channels_first(np.asarray(self.data), self.axes)
-
-    def with_spacing(self, spacing: Sequence[float]) -> "Image":
-        """The same stack with voxels of this size. A scan keeps the size that its file gives."""
-        if self.geometry is not None:
-            return self
-        if len(self.spatial_shape) != 3:
-            raise FewShotError(f"A spacing is for one stack of slices, but the image has the axes {self.axes}.")
-        return replace(self, geometry=Geometry.of_spacing(self.spatial_shape, spacing, self.spatial_axes))
 
     def _channels_first(self, data: np.ndarray, axes: Sequence[str]) -> np.ndarray:
         channels = np.moveaxis(data, axes.index("C"), 0) if "C" in axes else data[None]

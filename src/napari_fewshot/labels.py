@@ -1,5 +1,6 @@
 """What the values in a mask or a paint layer mean."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -9,6 +10,7 @@ from napari_fewshot.geometry import Geometry
 from napari_fewshot.image import Image
 
 UNKNOWN = -1
+DEFAULT_THRESHOLD = 0.5
 MAX_CLASSES = {"planes": 32, "volume": 120}
 # What the Background brush paints. It fits any 8-bit mask, and unlike 255 no binary mask uses it.
 BACKGROUND_STROKE = 254
@@ -24,6 +26,10 @@ class ClassStyle:
     @classmethod
     def default(cls, value: int) -> "ClassStyle":
         return cls(f"Class {value}", COLOURS[(value - 1) % len(COLOURS)])
+
+    @classmethod
+    def name_of(cls, value: int, styles: Mapping[int, "ClassStyle"]) -> str:
+        return styles.get(value, cls.default(value)).name
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,6 +53,11 @@ class Mask:
         return placed
 
 
+def apply_threshold(likeliest: np.ndarray, foreground: np.ndarray, threshold: float) -> np.ndarray:
+    """Keep the likeliest class where the chance of being any object exceeds `threshold`."""
+    return likeliest * (foreground > threshold)
+
+
 def split_paint(
     paint: np.ndarray, complete: bool | np.ndarray, background: int = BACKGROUND_STROKE
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -62,8 +73,31 @@ def split_volume_paint(
         return split_paint(paint, True, background)
     separate = painted_slices(paint)
     painted = np.asarray(paint.any((1, 2), keepdims=True)) if separate is None else separate
-    within = tuple(axis for axis in range(3) if painted.shape[axis] == 1)
+    return _split_planes(paint, painted, background)
+
+
+def split_saved_paint(paint: Image, mode: str, background: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return the labels and known pixels of a whole paint layer, of which no support's kind has been switched."""
+    if mode == "volume":
+        data = paint.volume()[0]
+        return split_volume_paint(data, is_complete_volume(data, background), background)
+    painted = paint.data.any(tuple(map(paint.axes.index, "YX")), keepdims=True) | (not paint.stack_shape)
+    return _split_planes(paint.data, painted, background)
+
+
+def _split_planes(paint: np.ndarray, painted: np.ndarray, background: int) -> tuple[np.ndarray, np.ndarray]:
+    """The `painted` planes are complete, but for those with a background stroke."""
+    within = tuple(axis for axis, size in enumerate(painted.shape) if size == 1)
     return split_paint(paint, painted & ~(paint == background).any(within, keepdims=True), background)
+
+
+def holds_stroke_as_id(labels: np.ndarray) -> bool:
+    """In a run of ids, such as single objects' or FreeSurfer's, the usual stroke value is just another id."""
+    return bool((labels == BACKGROUND_STROKE - 1).any())
+
+
+def describe_volumes(sizes: Mapping[int, float], styles: Mapping[int, ClassStyle]) -> list[str]:
+    return [f"{ClassStyle.name_of(value, styles)} {size:.4g} mL" for value, size in sizes.items()]
 
 
 def is_complete_volume(paint: np.ndarray, background: int = BACKGROUND_STROKE) -> bool:
@@ -122,6 +156,11 @@ def classes_to_learn(values: set[int], channels: set[int], mode: str) -> tuple[i
             f"Some supports have {min(channels)} channel(s) and others {max(channels)}: they must agree."
         )
     return classes_among(values, mode)
+
+
+def check_channels(query: int, supports: int) -> None:
+    if query != supports:
+        raise FewShotError(f"The image has {query} channel(s), but the supports have {supports}.")
 
 
 def painted_slices(paint: np.ndarray) -> np.ndarray | None:

@@ -2,33 +2,32 @@
 
 import math
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from napari_fewshot.device import choose_hardware
 from napari_fewshot.errors import AlignmentWarning, FewShotError
-from napari_fewshot.geometry import Geometry
-from napari_fewshot.image import Image, guess_axes
-from napari_fewshot.io import read_image, read_labels
-from napari_fewshot.labels import UNKNOWN, ClassStyle, Mask, classes_among, fit_to_image, label_values, painted_slices
+from napari_fewshot.examples import Example, examples_in
+from napari_fewshot.inputs import Source, as_image, as_mask
+from napari_fewshot.io import project
+from napari_fewshot.io.manifest import Options
+from napari_fewshot.io.project import Document, Weights
+from napari_fewshot.labels import DEFAULT_THRESHOLD, ClassStyle, Mask
+from napari_fewshot.measure.splitting import Rules
 from napari_fewshot.planes.features import TileFeatures
 from napari_fewshot.planes.model import PlaneModel
-from napari_fewshot.planes.plane import Support
 from napari_fewshot.prediction import Prediction
 from napari_fewshot.progress import Monitor, OnProgress, Progress, ShouldCancel
+from napari_fewshot.quality.estimate import Estimate
+from napari_fewshot.quality.suggestion import NOTHING_LEFT, Suggestion
+from napari_fewshot.quality.validation import Validation
 from napari_fewshot.training.loop import Budget, TrainingSummary
 from napari_fewshot.volumes.model import VolumeModel
-from napari_fewshot.volumes.support import VolumeSupport
 
 _MODELS = {"planes": PlaneModel, "volume": VolumeModel}
-
-# A path, or anything that slices like a NumPy array.
-Source = Any
 
 
 class Segmenter:
@@ -48,6 +47,8 @@ class Segmenter:
         The most memory that cached features may take.
     align
         Whether volumes are registered, or only centred on each other. It may be changed between predictions.
+    threshold
+        The probability above which a pixel belongs to an object. It may be changed between predictions.
 
     Notes
     -----
@@ -64,14 +65,73 @@ class Segmenter:
         weights: str | PathLike[str] | None = None,
         cache_bytes: int = 2**30,
         align: bool = True,
+        threshold: float = DEFAULT_THRESHOLD,
     ) -> None:
         if mode not in _MODELS:
             raise FewShotError(f"There is no mode '{mode}': use 'planes' or 'volume'.")
         hardware = choose_hardware(device)
-        self.mode, self.device, self.align = mode, str(hardware.device), align
-        self._model: Any = _MODELS[mode](TileFeatures(hardware, Path(weights) if weights else None, cache_bytes), seed)
-        self._supports: dict[str, list[Support] | list[VolumeSupport]] = {}
-        self._styles: dict[int, ClassStyle] = {}
+        self.mode, self.device, self.align, self.threshold = mode, str(hardware.device), align, threshold
+        self.styles: dict[int, ClassStyle] = {}
+        self._features = TileFeatures(hardware, Path(weights) if weights else None, cache_bytes)
+        self._model: Any = _MODELS[mode](self._features, seed)
+        self._supports: dict[str, list[Any]] = {}
+        self._earlier_network: Any = None
+        self._rules = Rules()
+        self._validation: tuple[object, Validation] | None = None
+        # What a loaded project holds besides, and is saved again: its other mode, and supports that are switched off.
+        self._rest = Document(Options.of(mode=mode, seed=seed, threshold=threshold), {}, [])
+
+    @classmethod
+    def load(cls, path: str | PathLike[str] | Document, **options: Any) -> "Segmenter":
+        """Open a .fewshot file. The `options` are `device`, `weights` and `cache_bytes`."""
+        document = path if isinstance(path, Document) else project.read(Path(path))
+        stored = document.options
+        self = cls(stored.mode, seed=stored.seed, align=stored.align, threshold=stored.threshold, **options)
+        self.styles = dict(document.classes)
+        used = document.used
+        for example in used:
+            self._supports.setdefault(example.name, []).append(self._model.prepare(example))
+        networks = dict(document.networks)
+        self.network = networks.pop(self.mode, None)
+        self._rest = Document(stored, {}, [own for own in document.examples if own not in used], networks)
+        return self
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write the classes, the supports with their images, the settings and the network to one file."""
+        project.write(Path(path), self.document)
+
+    @property
+    def options(self) -> Options:
+        return self._rest.options.changed(align=self.align, threshold=self.threshold)
+
+    @property
+    def document(self) -> Document:
+        """What `save` writes."""
+        examples = [own.example for support in self._supports.values() for own in support] + self._rest.examples
+        networks = self._rest.networks | ({self.mode: network} if (network := self.network) else {})
+        return Document(self.options, dict(self.styles), examples, networks)
+
+    @property
+    def network(self) -> Weights | None:
+        """The fine-tuned network as plain arrays."""
+        tuned = self._model.tuned
+        return tuned and Weights(tuned.classes, tuned.channels, tuned.unet.steps, tuned.unet.tensors())
+
+    @network.setter
+    def network(self, weights: Weights | None) -> None:
+        tuned = None
+        if weights is not None:
+            seed = self._rest.options.seed
+            tuned = self._model.Network(self._features, weights.classes, weights.channels, seed, Monitor())
+            tuned.unet.restore(weights)
+        self._model.tuned, self._earlier_network = tuned, None
+
+    @property
+    def rules(self) -> Rules:
+        """How each class falls into objects."""
+        if (examples := [support.example for support in self._sorted()]) != self._rules.examples:
+            self._rules = Rules(examples)
+        return self._rules
 
     @property
     def supports(self) -> tuple[str, ...]:
@@ -89,6 +149,7 @@ class Segmenter:
         known: Source | None = None,
         name: str | None = None,
         *,
+        objects: Source | None = None,
         axes: str | None = None,
         spacing: Sequence[float] | None = None,
     ) -> str:
@@ -96,31 +157,26 @@ class Segmenter:
 
         In `labels`, 0 is background and every other value a class. `known` marks the pixels that
         were labelled. Without it the mask is complete, except for the unpainted planes of a stack in
-        planes mode, and of a volume that is painted on separate slices. `axes` names the image's axes,
+        planes mode, and of a volume that is painted on separate slices. `objects` gives each object an id of
+        its own, from which `Prediction.objects` learns to split touching ones. `axes` names the image's axes,
         such as "ZCYX", and `spacing` gives an array's voxel size in millimetres along each but C.
         """
-        picture, given = _as_image(image, axes, spacing), _as_mask(labels)
-        mask = fit_to_image(given, picture)
-        marks = None if known is None else fit_to_image(_as_mask(known), picture, "known pixels")
         if name is None:
             names = (f"support {number}" for number in range(1, len(self._supports) + 2))
             name = next(free for free in names if free not in self._supports)
-        if self.mode == "volume":
-            voxels = picture.volume().copy()
-            marked = painted_slices(mask.data) if marks is None else marks.data != 0
-            marked = np.broadcast_to(True if marked is None else marked, mask.data.shape)
-            painted = self._painted(mask.data, marked)
-            self._supports[name] = [VolumeSupport(name, voxels, _geometry(picture), *painted)] if painted else []
-        else:
-            planes = []
-            for index in picture.indices():
-                plane = mask.plane(index)[0]
-                marked = marks.plane(index)[0] != 0 if marks else np.full(plane.shape, plane.any() or not index)
-                if painted := self._painted(plane, marked):
-                    planes.append(Support(picture.plane(index).copy(), *painted))
-            self._supports[name] = planes
-        self._styles |= given.classes
+        given = as_mask(labels)
+        marks, ids = (None if source is None else as_mask(source) for source in (known, objects))
+        self.put_support(name, examples_in(name, self.mode, as_image(image, axes, spacing), given, marks, ids))
+        self.styles |= given.classes
         return name
+
+    def put_support(self, name: str, examples: Iterable[Example]) -> None:
+        self._supports[name] = [self._model.prepare(example) for example in examples]
+
+    def accept(self, result: Prediction, labels: Source | None = None, name: str | None = None) -> str:
+        """Make a prediction, or the corrected `labels` for it, a complete support, and return its name."""
+        everywhere = Mask(result.gp_variance >= 0)
+        return self.add_support(result.query, result.labels if labels is None else labels, everywhere, name)
 
     def remove_support(self, name: str) -> None:
         if self._supports.pop(name, None) is None:
@@ -128,7 +184,7 @@ class Segmenter:
 
     def fit(self, *, progress: OnProgress | None = None, cancel: ShouldCancel | None = None) -> None:
         """Learn from the supports now. `predict` and `fine_tune` do this when they need to."""
-        self._model.fit(self._examples(), Monitor(progress, cancel))
+        self._model.fit(self._sorted(), Monitor(progress, cancel))
 
     def fine_tune(
         self,
@@ -146,11 +202,18 @@ class Segmenter:
             budget = self._model.budget
         else:
             budget = Budget(math.inf if steps is None else steps, math.inf if seconds is None else seconds)
-        return self._model.fine_tune(self._examples(), budget, Monitor(progress, cancel))
+        earlier = self._model.tuned
+        summary = self._model.fine_tune(self._sorted(), budget, Monitor(progress, cancel))
+        self._earlier_network = earlier
+        return summary
+
+    def undo_fine_tuning(self) -> None:
+        """Go back to the network from before the last `fine_tune`, or to none."""
+        self._model.tuned, self._earlier_network = self._earlier_network, None
 
     def discard_fine_tuning(self) -> None:
         """Go back to predicting from the frozen features alone."""
-        self._model.tuned = None
+        self.network = None
 
     def predict(
         self,
@@ -162,57 +225,44 @@ class Segmenter:
         cancel: ShouldCancel | None = None,
     ) -> Prediction:
         """Segment every plane of `image`, or the volume. A failed alignment gives an `AlignmentWarning`."""
-        picture, monitor = _as_image(image, axes, spacing), Monitor(progress, cancel)
-        if self.mode == "volume":
-            voxels = picture.volume()
-            fit = self._model.fit(self._examples(), monitor)
-            result = self._model.predict(fit, voxels, _geometry(picture), self.align, monitor)
-        else:
-            result = self._predict_planes(picture, monitor)
+        picture, monitor = as_image(image, axes, spacing), Monitor(progress, cancel)
+        result = self._model.predict(self._model.fit(self._sorted(), monitor), picture, self.align, monitor)
         if result.warning:
             warnings.warn(result.warning, AlignmentWarning, stacklevel=2)
-        styles = {value: self._styles[value] for value in result.classes if value in self._styles}
-        return replace(result, axes=picture.spatial_axes, geometry=picture.geometry, styles=styles)
+        styles = {value: self.styles[value] for value in result.classes if value in self.styles}
+        return replace(result, query=picture, options=self.options, styles=styles, rules=self.rules)
 
-    def _predict_planes(self, picture: Image, monitor: Monitor) -> Prediction:
-        fit = self._model.fit(self._examples(), monitor)
-        count = len(fit.classes)
-        maps = Image(np.empty((2 * count + 1, *picture.spatial_shape), np.float32), "C" + picture.spatial_axes)
-        for done, index in enumerate(picture.indices(), 1):
-            maps.data[maps.key(index)] = self._model.predict(fit, picture.plane(index), monitor)
-            monitor.report(Progress("Predicting", done / math.prod(picture.stack_shape)))
-        return Prediction(fit.classes, maps.data[:count], maps.data[count:-1], maps.data[-1], picture.spatial_axes)
+    def estimate(self, *, progress: OnProgress | None = None, cancel: ShouldCancel | None = None) -> Estimate:
+        """Score each class on held-out paint, and name the supports that disagree with the others.
 
-    def _painted(self, labels: np.ndarray, marked: np.ndarray) -> tuple[np.ndarray, list[int]] | None:
-        """The labels with `UNKNOWN` where they are not `marked`, and their values. None if nothing is marked."""
-        if not marked.any():
-            return None
-        values = label_values(labels[marked])
-        classes_among(set(values), self.mode)
-        painted = np.full(labels.shape, UNKNOWN, np.min_scalar_type(-1 - values[-1]))
-        painted[marked] = labels[marked]
-        return painted, values
+        If the model is fine-tuned, this trains a second network without the held-out paint, in about half the time.
+        """
+        monitor, supports = Monitor(progress, cancel), self._sorted()
+        self._model.fit(supports, monitor)
+        examples = [support.example for support in supports]
+        key = examples, self.align, self.threshold
+        if self._validation is None or self._validation[0] != key:
+            self._validation = key, Validation(self._model, *key)
+        return self._validation[1].estimate(self._model.tuned and self._model.tuned.unet.steps, monitor)
 
-    def _examples(self) -> list[Support | VolumeSupport]:
+    def suggest(
+        self,
+        *images: Source,
+        axes: str | None = None,
+        spacing: Sequence[float] | None = None,
+        progress: OnProgress | None = None,
+        cancel: ShouldCancel | None = None,
+    ) -> Suggestion:
+        """The image, plane and region that are most worth labelling."""
+        found, monitor = [], Monitor(progress, cancel)
+        for number, image in enumerate(images):
+            monitor.report(Progress("Looking for what to paint", number / len(images)))
+            if best := self.predict(image, axes=axes, spacing=spacing, cancel=cancel).suggestion:
+                found.append(replace(best, image=number))
+        if not found:
+            raise FewShotError(NOTHING_LEFT)
+        return max(found, key=lambda own: own.worth)
+
+    def _sorted(self) -> list[Any]:
         # In an order of their own, so that the order in which they were added makes no difference.
         return sorted((one for support in self._supports.values() for one in support), key=lambda one: one.key)
-
-
-def _as_image(source: Source, axes: str | None, spacing: Sequence[float] | None) -> Image:
-    axes = axes.upper() if axes else None
-    if isinstance(source, str | PathLike):
-        source = read_image(Path(source), axes)
-    elif not isinstance(source, Image):
-        data = source if hasattr(source, "shape") else np.asarray(source)
-        source = Image(data, axes or guess_axes(data.shape))
-    return source if spacing is None else source.with_spacing(spacing)
-
-
-def _as_mask(source: Source) -> Mask:
-    if isinstance(source, str | PathLike):
-        return read_labels(Path(source))
-    return source if isinstance(source, Mask) else Mask(np.asarray(source))
-
-
-def _geometry(volume: Image) -> Geometry:
-    return volume.geometry or Geometry.of_spacing(volume.spatial_shape, None, volume.spatial_axes)

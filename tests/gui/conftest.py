@@ -30,7 +30,11 @@ class User:
             self.qtbot.waitUntil(lambda: self.panel.controller.idle, timeout=60_000)
 
     def click(self, button, wait=True):
+        for page in map(self.panel.more.tabs.widget, range(self.panel.more.tabs.count())):
+            if page.isAncestorOf(button):
+                self.panel.more.open(page)
         assert button.isEnabled()
+        assert button.isVisible()
         QTest.mouseClick(button, Qt.MouseButton.LeftButton, pos=QPoint(8, button.height() // 2))
         if wait:
             self.settle()
@@ -56,9 +60,10 @@ class User:
 
 
 @pytest.fixture
-def user(make_napari_viewer, qtbot):
+def user(make_napari_viewer, qtbot, tmp_path, monkeypatch):
     from npe2 import PluginManager
 
+    monkeypatch.setenv("FEWSHOT_AUTOSAVE", str(tmp_path / "autosave"))
     viewer = make_napari_viewer(show=True)
     if "napari-fewshot" not in PluginManager.instance():
         PluginManager.instance().register("napari-fewshot")
@@ -85,3 +90,12 @@ def painted(user, stack):
     paint.refresh()
     user.settle()
     return user
+
+
+@pytest.fixture
+def answer_dialog(monkeypatch):
+    def answer(path):
+        monkeypatch.setattr("qtpy.QtWidgets.QFileDialog.exec", lambda self: True)
+        monkeypatch.setattr("qtpy.QtWidgets.QFileDialog.selectedFiles", lambda self: [str(path)])
+
+    return answer

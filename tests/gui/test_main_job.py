@@ -49,10 +49,10 @@ def test_paint_with_the_mouse_predict_and_fine_tune(user, stack, iou):
     assert not np.array_equal(mask.data, instant)
     user.click(run.predict_all)
     assert viewer.layers["cells mask"] is mask
-    assert len(viewer.layers) == 5
+    assert len(viewer.layers) == 6
     assert min(iou(*planes) for planes in zip(mask.data, truth, strict=True)) > 0.7
     np.testing.assert_array_equal(viewer.layers["cells paint"].data, paint)
-    user.click(run.discard)
+    user.click(run.undo)
     np.testing.assert_array_equal(mask.data[1], instant[1])
 
 

@@ -61,7 +61,7 @@ def test_an_oblique_scan_is_painted_completed_corrected_and_saved(user, patients
     before = mask.data.copy()
     user.drag((8, 30), (8, 50))
     assert np.flatnonzero((mask.data != before).any((1, 2))).tolist() == [len(truth) // 2]
-    user.click(user.panel.run.adopt)
+    user.click(user.panel.run.accept)
     assert user.supports == [("scan", "complete")]
     assert user.panel.paint.labels.value is mask
     np.testing.assert_array_equal(paint.data[::3], truth[::3])

@@ -14,7 +14,7 @@ def run(budget, validation_loss):
     optimiser = torch.optim.SGD(network.parameters(), lr=0.1)
     summary = train(
         network,
-        optimiser,
+        [optimiser],
         lambda: -network.weight.sum(),
         lambda: validation_loss(network.weight.item()),
         budget,

@@ -6,6 +6,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
+from napari_fewshot.examples import Example
 from napari_fewshot.geometry import Geometry
 from napari_fewshot.phantom import patient
 from napari_fewshot.volumes.answer import Answer
@@ -71,7 +72,7 @@ def test_a_blank_scan_stays_finite(value):
 def test_a_support_with_a_new_spacing_is_prepared_again():
     labels = np.eye(4, dtype=np.int8)[None].repeat(3, 0)
     grids = [Geometry.of_spacing(labels.shape, spacing) for spacing in [(1e-4,) * 3, (1e-4,) * 3, (3e-4, 1e-4, 1e-4)]]
-    first, same, other = (VolumeSupport("a", labels[None], grid, labels, [0, 1]).key for grid in grids)
+    first, same, other = (VolumeSupport(Example("a", labels[None], labels, True, geometry=grid)).key for grid in grids)
     assert first == same != other
 
 

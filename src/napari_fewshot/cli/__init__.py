@@ -6,7 +6,11 @@ import typer
 
 from napari_fewshot.cli.demo import demo
 from napari_fewshot.cli.gui import gui
+from napari_fewshot.cli.learn import learn
+from napari_fewshot.cli.measure import measure
+from napari_fewshot.cli.review import review
 from napari_fewshot.cli.segment import segment
+from napari_fewshot.cli.suggest import suggest
 from napari_fewshot.errors import FewShotError
 
 app = typer.Typer(
@@ -15,7 +19,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (gui, segment, demo):
+for command in (gui, segment, learn, suggest, review, measure, demo):
     app.command()(command)
 
 

@@ -12,7 +12,9 @@ from napari_fewshot.errors import FewShotError
 
 
 def gui(
-    files: Annotated[list[Path] | None, typer.Argument(help="Images, scans, contours or DICOM folders.")] = None,
+    files: Annotated[
+        list[Path] | None, typer.Argument(help="Images, scans, contours, DICOM folders, or a project.")
+    ] = None,
 ) -> None:
     """Open napari with the panel."""
     launcher().run(files or [])

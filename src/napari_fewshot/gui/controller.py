@@ -9,10 +9,12 @@ from napari import Viewer
 from qtpy.QtCore import QObject, Signal
 
 from napari_fewshot.errors import Cancelled, FewShotError
-from napari_fewshot.gui.engine import Engine, Request, Result, Settings
+from napari_fewshot.gui.engine import Engine
 from napari_fewshot.gui.project import Project
-from napari_fewshot.gui.worker import Job, Runner
-from napari_fewshot.prediction import DEFAULT_THRESHOLD
+from napari_fewshot.gui.requests import Outcome, Request, Result, Settings
+from napari_fewshot.gui.worker import Job, Runner, Writer
+from napari_fewshot.io.manifest import Options
+from napari_fewshot.io.project import Weights
 from napari_fewshot.progress import Progress
 
 LIVE, PREDICT, FINE_TUNE = "Live prediction", "Prediction", "Fine-tuning"
@@ -21,44 +23,39 @@ _SIDE_ON = "The view is not on the Y and X axes, so strokes would cross planes: 
 
 class Controller(QObject):
     said = Signal(str, bool)  # a sentence for the user, and whether it reports a problem
-    progressed = Signal(object)
+    progressed = Signal(object, bool)  # and whether the user has clicked for the job
+    received = Signal(object)  # whatever else a job sends
+    predicted = Signal()
     state_changed = Signal()
+    closing = Signal()
 
     def __init__(self, viewer: Viewer) -> None:
         super().__init__()
-        self.project = Project(viewer)
-        self.settings = Settings()
+        self.project, self.engine, self.writer = Project(viewer), Engine(), Writer()
+        self.settings, self.options = Settings(), Options(mode="planes")
+        self.networks: dict[str, list[Weights]] = {"planes": [], "volume": []}  # the last of each is in use
         self.seconds: float | None = None  # how long to fine-tune, if not for the default budget
-        self.threshold = DEFAULT_THRESHOLD
         self.live = False
-        self.align = True
-        self._tuned_modes: set[str] = set()
-        self._tuning_mode = ""
-        self._engine, self._runner = Engine(), Runner()
+        self._runner = Runner()
         self._answered: tuple[Any, ...] | None = None
         self._warning: str | None = None
-        self._summary = ""
         self._runner.sent.connect(self._receive)
         self._runner.ended.connect(self._conclude)
+        self.writer.failed.connect(lambda text: self.said.emit(text, True))
         self.project.changed.connect(self._follow_project)
 
     @property
     def is_fine_tuned(self) -> bool:
-        return self.project.mode in self._tuned_modes
-
-    @property
-    def has_networks(self) -> bool:
-        """Whether either mode is fine-tuned."""
-        return bool(self._tuned_modes)
+        return bool(self.networks[self.project.mode])
 
     @property
     def busy(self) -> bool:
         """Whether a job that the user clicked for is under way."""
-        return any(job and job.kind != LIVE for job in (self._runner.current, self._runner.waiting))
+        return any(job and job.clicked for job in (self._runner.current, self._runner.waiting))
 
     @property
     def idle(self) -> bool:
-        return self._runner.current is None
+        return self._runner.current is None and self.writer.idle
 
     @contextmanager
     def reporting(self) -> Iterator[None]:
@@ -68,24 +65,47 @@ class Controller(QObject):
         except FewShotError as error:
             self.said.emit(str(error), True)
 
-    def predict(self, everything: bool = False) -> None:
+    def request(self, thorough: bool = True) -> Request:
+        """What the model should now be."""
+        if thorough:
+            self.project.refresh(thorough=True)
+        mode = self.project.mode
+        network = next(reversed(self.networks[mode]), None)
+        return Request(self.settings, self.project.used_supports(), network, mode, self.options.align)
+
+    def submit(
+        self, kind: str, work: Callable[..., Outcome], then: Callable[[Any], None] | None = None, clicked: bool = True
+    ) -> None:
+        """Run `work`, and hand its outcome's value to `then`. A check that nobody `clicked` for gives way."""
+        if (current := self._runner.current) and not current.clicked and current.kind != LIVE:
+            current.cancelled = True
+        self._runner.submit(Job(kind, work, then, clicked))
+        self.state_changed.emit()
+
+    def predict(self, everything: bool = False, preface: str = "") -> None:
         """Predict the volume, or the plane in view and then, for `everything`, the rest from there outwards."""
         with self.reporting():
-            self.project.refresh(thorough=True)
-            request, source = self._request(), self.project.require_active().source
-            here = source.in_view(self.project.viewer)
-            indices = list(source.grid.indices()) if everything else [here]
-            indices.sort(key=lambda index: [abs(a - b) for a, b in zip(index, here, strict=True)])
-            self._submit(PREDICT, partial(self._engine.predict, request, source.pixels(), indices))
+            request, source = self.request(), self.project.require_active().source
+            indices = source.from_view(self.project.viewer)[: None if everything else 1]
+
+            def work(*channels: Any) -> Outcome:
+                outcome = self.engine.predict(request, pixels, indices, *channels)
+                return Outcome(f"{preface} {outcome.text}".strip(), outcome.is_problem)
+
+            pixels = source.pixels()
+            self.submit(PREDICT, work, lambda _: self.predicted.emit())
 
     def fine_tune(self) -> None:
-        with self.reporting():
-            self.project.refresh(thorough=True)
-            self._tuning_mode = self.project.mode
-            self._submit(FINE_TUNE, partial(self._engine.fine_tune, self._request(), self.seconds))
+        def take_up(outcome: Outcome) -> None:
+            self.networks[request.mode].append(outcome.value)
+            self.predict(preface=outcome.text)
 
-    def discard_fine_tuning(self) -> None:
-        self._tuned_modes.discard(self.project.mode)
+        with self.reporting():
+            request = self.request()
+            self.submit(FINE_TUNE, partial(self.engine.fine_tune, request, self.seconds), take_up)
+
+    def undo_fine_tuning(self) -> None:
+        self.networks[self.project.mode].pop()
         self.state_changed.emit()
         self.predict()
 
@@ -96,36 +116,26 @@ class Controller(QObject):
         self.live, self._answered = live, None
         self.project.refresh()
 
-    def set_align(self, align: bool) -> None:
-        self.align = align
-        self.project.refresh()
-
-    def set_threshold(self, threshold: float) -> None:
-        """Redraw the plane in view at once, and the others when the slider rests."""
-        self.threshold = threshold
+    def set_options(self, **values: Any) -> None:
+        """For a new threshold, the plane in view is redrawn at once, and the others when the slider rests."""
+        self.options = Options.of(**self.options.model_dump() | values)
         if active := self.project.active:
-            active.results.set_threshold(threshold, only=active.source.in_view(self.project.viewer))
+            active.results.set_threshold(self.options.threshold, only=active.source.in_view(self.project.viewer))
         self.project.refresh_soon()
 
     def close(self) -> None:
-        """Stop the job, and leave the viewer alone from now on."""
-        self.live = False
-        self.cancel()
-        self.project.close()
-
-    def _request(self) -> Request:
-        return Request(
-            self.settings, self.project.support_requests(), self.is_fine_tuned, self.project.mode, self.align
-        )
-
-    def _submit(self, kind: str, work: Callable[..., Any]) -> None:
-        self._runner.submit(Job(kind, work))
-        self.state_changed.emit()
+        """Stop the job, finish what is being written, and leave the viewer alone from now on."""
+        if not self.project.closed:
+            self.live = False
+            self.cancel()
+            self.closing.emit()
+            self.project.close()
+            self.writer.finish()
 
     def _follow_project(self) -> None:
         project = self.project
         for workspace in project.workspaces:
-            workspace.results.set_threshold(self.threshold)
+            workspace.results.set_threshold(self.options.threshold)
         side_on = (
             project.active
             and project.viewer.dims.ndisplay == 2
@@ -140,46 +150,44 @@ class Controller(QObject):
                 self._predict_live()
 
     def _predict_live(self) -> None:
-        request, source = self._request(), self.project.require_active().source
+        request, source = self.request(thorough=False), self.project.require_active().source
         question = source.pixels(), source.in_view(self.project.viewer) if request.mode == "planes" else (), request
-        if self.idle and question != self._answered:
+        running = any(job and job.kind == LIVE for job in (self._runner.current, self._runner.waiting))
+        if not running and question != self._answered:
             self._answered = question
-            self._submit(LIVE, partial(self._engine.predict, request, question[0], [question[1]]))
-        elif not self.idle and self._answered and question[:2] != self._answered[:2]:
+            self.submit(LIVE, partial(self.engine.predict, request, question[0], [question[1]]), clicked=False)
+        elif running and self._answered and question[:2] != self._answered[:2]:
             self._answered = None
             self.cancel()
 
-    def _receive(self, message: Progress | Result) -> None:
-        if self.project.closed:
+    def _receive(self, message: object) -> None:
+        job = self._runner.current
+        if self.project.closed or job is None:
             return
         if isinstance(message, Progress):
-            self.progressed.emit(message)
-            return
-        # A result is dropped if its image has meanwhile been deleted, replaced or given other axes.
-        for workspace in self.project.workspaces:
-            if workspace.source.layer in self.project.viewer.layers and workspace.source.holds(message.pixels):
-                visible = self.project.shown if workspace is self.project.active else set()
-                workspace.results.show(message, self.threshold, visible)
-                return
-        if self._runner.current is not None:
-            self._runner.current.cancelled = True
+            self.progressed.emit(message, job.clicked or job.kind == LIVE)
+        elif not isinstance(message, Result):
+            self.received.emit(message)
+        elif workspace := self.project.holder_of(message.pixels):
+            visible = self.project.shown if workspace is self.project.active else set()
+            workspace.results.show(message, self.options.threshold, visible)
+        else:  # the image has meanwhile been deleted, replaced or given other axes
+            job.cancelled = True
 
     def _conclude(self, job: Job) -> None:
         if self.project.closed:
             return
-        kept = " The previous model is kept." if job.kind == FINE_TUNE else ""
-        outcome, summary, self._summary = job.outcome, self._summary, ""
+        outcome, kept = job.outcome, " The previous model is kept." if job.kind == FINE_TUNE else ""
         if isinstance(outcome, Cancelled):
-            if job.kind != LIVE:
+            if job.clicked:
                 self.said.emit(f"{job.kind} was cancelled.{kept}", False)
         elif isinstance(outcome, FewShotError):
             self.said.emit(f"{outcome}{kept}", True)
-        elif job.kind == FINE_TUNE:
-            self._tuned_modes.add(self._tuning_mode)
-            self._summary, self._answered = outcome.text, None
-            self.said.emit(self._summary, False)
-            self.predict()
         else:
-            self.said.emit(f"{summary} {outcome.text}".strip(), outcome.is_problem)
+            if outcome.text or job.clicked:
+                self.said.emit(outcome.text, outcome.is_problem)
+            if job.then is not None:
+                with self.reporting():
+                    job.then(outcome)
         self.state_changed.emit()
         self.project.refresh()

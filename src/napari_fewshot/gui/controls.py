@@ -1,10 +1,12 @@
 """Small controls that several sections of the panel share."""
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 from magicgui.widgets import ComboBox
-from qtpy.QtWidgets import QComboBox, QHBoxLayout, QPushButton, QWidget
+from qtpy.QtCore import Qt
+from qtpy.QtWidgets import QComboBox, QFileDialog, QHBoxLayout, QLabel, QPushButton, QWidget
 
 
 def button(text: str, tip: str, clicked: Callable[[], object]) -> QPushButton:
@@ -19,6 +21,25 @@ def row(*widgets: QWidget) -> QHBoxLayout:
     for widget in widgets:
         layout.addWidget(widget)
     return layout
+
+
+def note(text: str = "") -> QLabel:
+    """Text that wraps, can be copied, and is never taken for markup."""
+    label = QLabel(text)
+    label.setTextFormat(Qt.TextFormat.PlainText)
+    label.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
+    label.setWordWrap(True)
+    label.setMinimumWidth(1)
+    return label
+
+
+def save_dialog(parent: QWidget, title: str, name: str, kinds: str) -> Path | None:
+    """Ask where to save. The dialog adds the ending itself, so that it also asks before it replaces a file."""
+    dialog = QFileDialog(parent, title, filter=kinds)
+    dialog.setAcceptMode(QFileDialog.AcceptMode.AcceptSave)
+    dialog.setDefaultSuffix(Path(name).suffix)
+    dialog.selectFile(name)
+    return Path(dialog.selectedFiles()[0]) if dialog.exec() else None
 
 
 def layer_box(tip: str) -> ComboBox:

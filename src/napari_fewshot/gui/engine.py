@@ -1,18 +1,24 @@
 """What runs in the worker: the segmenter, kept in step with the panel through frozen requests."""
 
+import uuid
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from napari_fewshot.errors import AlignmentWarning
+from napari_fewshot.errors import AlignmentWarning, FewShotError
+from napari_fewshot.gui.requests import Outcome, Request, Result, Send, Settings, SupportRequest
 from napari_fewshot.gui.source import Pixels
 from napari_fewshot.image import PlaneIndex
-from napari_fewshot.labels import split_paint, split_volume_paint
+from napari_fewshot.io.project import Weights
+from napari_fewshot.labels import DEFAULT_THRESHOLD, ClassStyle
 from napari_fewshot.prediction import Prediction
 from napari_fewshot.progress import Progress, ShouldCancel
+from napari_fewshot.quality.suggestion import NOTHING_LEFT
+from napari_fewshot.results_folder import Outputs, ResultsFolder
 
 if TYPE_CHECKING:
     from napari_fewshot.segmenter import Segmenter
@@ -21,58 +27,13 @@ if TYPE_CHECKING:
 warnings.filterwarnings("ignore", category=AlignmentWarning, module=__name__)
 
 
-@dataclass(frozen=True)
-class Settings:
-    device: str = "auto"
-    weights: str = ""
+@dataclass(eq=False)
+class _Model:
+    """A segmenter, and which of the panel's supports and networks it holds."""
 
-
-@dataclass(frozen=True)
-class SupportRequest:
-    """Two requests are equal if they hold the very same copy of the paint. A volume has an empty `index`."""
-
-    pixels: Pixels
-    index: PlaneIndex
-    complete: bool
-    paint: np.ndarray = field(compare=False)
-    name: str = field(compare=False)
-    paint_id: int = field(init=False)
-
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "paint_id", id(self.paint))
-
-
-@dataclass(frozen=True)
-class Request:
-    settings: Settings
-    supports: tuple[SupportRequest, ...]
-    use_fine_tuning: bool
-    mode: str
-    align: bool
-
-
-@dataclass(frozen=True)
-class Result:
-    """The maps of a plane or, with an empty `index`, of a volume."""
-
-    pixels: Pixels
-    index: PlaneIndex
-    likeliest: np.ndarray
-    foreground: np.ndarray
-    mean: np.ndarray
-    variance: np.ndarray
-    aligned: np.ndarray | None = None
-
-
-@dataclass(frozen=True)
-class Outcome:
-    """What to tell the user when a job has ended."""
-
-    text: str
-    is_problem: bool = False
-
-
-Send = Callable[[Progress | Result], None]
+    segmenter: "Segmenter"
+    names: dict[SupportRequest, str] = field(default_factory=dict)
+    network: Weights | None = None
 
 
 class Engine:
@@ -80,61 +41,101 @@ class Engine:
 
     def __init__(self) -> None:
         self._settings = Settings()
-        self._modes: dict[str, tuple[Segmenter, dict[SupportRequest, str]]] = {}
+        self._models: dict[str, _Model] = {}
 
     def predict(
-        self, request: Request, pixels: Pixels, indices: Sequence[PlaneIndex], send: Send, cancel: ShouldCancel
+        self,
+        request: Request,
+        pixels: Pixels,
+        indices: Sequence[PlaneIndex],
+        send: Send,
+        cancel: ShouldCancel,
+        suggest: bool = False,
     ) -> Outcome:
-        """Send each plane's result as soon as it is ready."""
-        segmenter = self._prepare(request, send, cancel)
+        """Send each plane's result as soon as it is ready. To `suggest`, the value is the place to paint next."""
+        segmenter, found = self._prepare(request, send, cancel), []
         if request.mode == "volume":
-            return self._predict_volume(segmenter, pixels, send, cancel)
-        for done, index in enumerate(indices):
-            send(Progress(f"Predicting plane {done + 1} of {len(indices)}", done / len(indices)))
-            send(_result(pixels, index, segmenter.predict(pixels.plane(index), axes="CYX", cancel=cancel)))
-        return Outcome(f"Predicted {len(indices)} plane{'s' * (len(indices) > 1)}.")
+            prediction = segmenter.predict(pixels.whole(), progress=send, cancel=cancel)
+            outcome = _send_volume(prediction, pixels, send)
+            found = [prediction.suggestion] if suggest else []
+        else:
+            outcome = Outcome(f"Predicted {len(indices)} plane{'s' * (len(indices) > 1)}.")
+            for done, index in enumerate(indices):
+                send(Progress(f"Predicting plane {done + 1} of {len(indices)}", done / len(indices)))
+                prediction = segmenter.predict(pixels.plane(index), cancel=cancel)
+                send(_result(pixels, index, prediction))
+                if suggest and (own := prediction.suggestion):
+                    found.append(replace(own, region=(*index, *own.region)))
+        if suggest and not any(found):
+            raise FewShotError(NOTHING_LEFT)
+        return replace(outcome, value=max(filter(None, found), key=lambda own: own.worth, default=None))
 
     def fine_tune(self, request: Request, seconds: float | None, send: Send, cancel: ShouldCancel) -> Outcome:
         summary = self._prepare(request, send, cancel).fine_tune(seconds=seconds, progress=send, cancel=cancel)
-        return Outcome(f"Fine-tuned for {summary.steps} steps in {summary.seconds:.0f} s.")
+        model = self._models[request.mode]
+        model.network = model.segmenter.network
+        return Outcome(f"Fine-tuned for {summary.steps} steps in {summary.seconds:.0f} s.", value=model.network)
 
-    def _predict_volume(self, segmenter: "Segmenter", pixels: Pixels, send: Send, cancel: ShouldCancel) -> Outcome:
-        prediction = segmenter.predict(pixels.volume(), progress=send, cancel=cancel)
-        best = max(prediction.alignments, key=lambda alignment: alignment.weight, default=None)
-        send(replace(_result(pixels, (), prediction), aligned=best.image if best else np.zeros(())))
-        if prediction.warning:
-            return Outcome(prediction.warning, is_problem=True)
-        return Outcome(
-            f"Alignment quality {best.quality:.2f}, with '{best.support}'." if best else "Completed the volume."
-        )
+    def estimate(self, request: Request, threshold: float, send: Send, cancel: ShouldCancel) -> Outcome:
+        estimate = self._prepare(request, send, cancel, threshold).estimate(progress=send, cancel=cancel)
+        return Outcome(" ".join(estimate.warnings[:2]), bool(estimate.warnings), estimate)
 
-    def _prepare(self, request: Request, send: Send, cancel: ShouldCancel) -> "Segmenter":
-        if (settings := request.settings) != self._settings:
-            self._settings, self._modes = settings, {}
-        if request.mode not in self._modes:
+    def run_folder(
+        self,
+        request: Request,
+        threshold: float,
+        styles: dict[int, ClassStyle],
+        images: Path,
+        folder: ResultsFolder,
+        outputs: Outputs,
+        send: Send,
+        cancel: ShouldCancel,
+    ) -> Outcome:
+        """Send each image's step as soon as it is taken."""
+        folder.check([images])
+        segmenter, count = self._prepare(request, send, cancel, threshold), 0
+        errors: list[str | None] = []
+        segmenter.styles = styles
+        for step in folder.run(segmenter, [images], outputs, progress=send, cancel=cancel):
+            send(replace(step, result=None))
+            errors, count = errors + [step.error] * bool(step.error), count + 1
+        if errors:
+            return Outcome(f"{len(errors)} of {count} images failed. {errors[0]}", is_problem=True)
+        return Outcome(f"{count} results are in {folder.path.name}, to review.")
+
+    def _prepare(
+        self, request: Request, send: Send, cancel: ShouldCancel, threshold: float = DEFAULT_THRESHOLD
+    ) -> "Segmenter":
+        if (own := request.settings) != self._settings:
+            self._settings, self._models = own, {}
+        if request.mode not in self._models:
             send(Progress("Starting the model", 0))
             from napari_fewshot.segmenter import Segmenter  # torch takes seconds to import
 
-            self._modes[request.mode] = Segmenter(request.mode, device=settings.device, weights=settings.weights), {}
-        segmenter, names = self._modes[request.mode]
-        segmenter.align = request.align
-        if not request.use_fine_tuning:
-            segmenter.discard_fine_tuning()
+            segmenter = Segmenter(request.mode, device=own.device, weights=own.weights, seed=own.seed)
+            self._models[request.mode] = _Model(segmenter)
+        model = self._models[request.mode]
+        segmenter, names = model.segmenter, model.names
+        segmenter.align, segmenter.threshold = request.align, threshold
         for old in names.keys() - request.supports:
             segmenter.remove_support(names.pop(old))
         for new in request.supports - names.keys():
-            if request.mode == "volume":
-                name = new.name if new.name not in segmenter.supports else None
-                names[new] = segmenter.add_support(
-                    new.pixels.volume(), *split_volume_paint(new.paint, new.complete), name
-                )
-            else:
-                labels, known = split_paint(new.paint, new.complete)
-                names[new] = segmenter.add_support(new.pixels.plane(new.index), labels, known, axes="CYX")
+            segmenter.put_support(name := uuid.uuid4().hex, new.examples())
+            names[new] = name
+        if model.network is not request.network:
+            segmenter.network = request.network
+            model.network = request.network
         segmenter.fit(progress=send, cancel=cancel)
         return segmenter
 
 
-def _result(pixels: Pixels, index: PlaneIndex, prediction: Prediction) -> Result:
-    mean = prediction.gp_mean.max(0)
-    return Result(pixels, index, prediction.likeliest, prediction.foreground, mean, prediction.gp_variance)
+def _send_volume(prediction: Prediction, pixels: Pixels, send: Send) -> Outcome:
+    best = max(prediction.alignments, key=lambda alignment: alignment.weight, default=None)
+    send(replace(_result(pixels, (), prediction), aligned=best.image if best else np.zeros(())))
+    if prediction.warning:
+        return Outcome(prediction.warning, is_problem=True)
+    return Outcome(f"Alignment quality {best.quality:.2f}, with '{best.support}'." if best else "Completed the volume.")
+
+
+def _result(pixels: Pixels, index: PlaneIndex, own: Prediction) -> Result:
+    return Result(pixels, index, own.likeliest, own.foreground, own.gp_mean.max(0), own.gp_variance, own.error_risk)

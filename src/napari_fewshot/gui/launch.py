@@ -6,25 +6,28 @@ from pathlib import Path
 import napari
 from napari.layers import Layer
 
+from napari_fewshot.gui.opening import image_layers
 from napari_fewshot.gui.panel import Panel
 from napari_fewshot.gui.scans import read_layers
 from napari_fewshot.io import read_image
 from napari_fewshot.io.names import is_medical
+from napari_fewshot.io.project import ENDING
 
 PLUGIN, WIDGET = "napari-fewshot", "Few-shot segmentation"
 
 
 def open_panel(viewer: napari.Viewer, files: Sequence[Path]) -> Panel:
     """Add `files` with their axes, and dock the panel."""
-    for file in files:
+    projects = [file for file in files if file.suffix.lower() == ENDING]
+    for file in (file for file in files if file not in projects):
         if is_medical(file):
             viewer.layers.extend(Layer.create(*layer) for layer in read_layers(str(file)))
             continue
-        image = read_image(file)
-        rgb = image.axes.endswith("C") and image.data.shape[-1] == 3
-        labels = tuple(image.axes.lower()[: len(image.axes) - rgb])
-        viewer.add_image(image.data, name=file.stem, rgb=rgb, axis_labels=labels)
-    return viewer.window.add_plugin_dock_widget(PLUGIN, WIDGET)[1]
+        viewer.layers.extend(image_layers(file.stem, read_image(file)))
+    panel = viewer.window.add_plugin_dock_widget(PLUGIN, WIDGET)[1]
+    for file in projects:
+        panel.keeper.open(file)
+    return panel
 
 
 def run(files: Sequence[Path]) -> None:

@@ -19,14 +19,13 @@ class ModeSection(QWidget):
             "Volume: structures with a place in the anatomy, or a stack to complete from a few painted slices."
         )
         self.align = QCheckBox("Align")
-        self.align.setChecked(controller.align)
         self.align.setToolTip("Register the supports to this scan. Off, the scans are only centred on each other.")
         self.overlay = QCheckBox("Overlay")
         self.overlay.setToolTip("Show the best aligned support over this scan")
         self.setLayout(layout := row(self.mode, self.align, self.overlay))
         layout.setContentsMargins(0, 0, 0, 0)
         self.mode.activated.connect(self._choose)
-        self.align.toggled.connect(controller.set_align)
+        self.align.clicked.connect(lambda align: controller.set_options(align=align))
         self.overlay.toggled.connect(self._project.show_aligned)
         self._project.changed.connect(self._update)
 
@@ -38,5 +37,6 @@ class ModeSection(QWidget):
     def _update(self) -> None:
         with QSignalBlocker(self.mode):
             self.mode.setCurrentIndex(self.mode.findData(self._project.mode))
+        self.align.setChecked(self._controller.options.align)
         for box in (self.align, self.overlay):
             box.setVisible(self._project.mode == "volume")

@@ -4,11 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 from napari import layers
+from skimage.measure import label
 
 from napari_fewshot.errors import FewShotError
 from napari_fewshot.gui.source import Source, full_resolution
-from napari_fewshot.image import Image, PlaneIndex
-from napari_fewshot.labels import BACKGROUND_STROKE, is_complete_volume, label_values
+from napari_fewshot.image import Image, Key, PlaneIndex
+from napari_fewshot.labels import BACKGROUND_STROKE, UNKNOWN, holds_stroke_as_id, is_complete_volume, label_values
 
 # Up to this many pixels, every plane is looked at after every stroke.
 _QUICK_TO_SCAN = 100_000_000
@@ -22,11 +23,14 @@ class PaintedPlane:
     values: list[int]
     enabled: bool = True
     chosen_complete: bool | None = None
+    stroke: int = BACKGROUND_STROKE
+    strokes_only: bool = False
+    suspicion: str = ""  # why the last check pointed it out
 
     @property
     def complete(self) -> bool:
         """What the user chose or else, as in the papers, whether the plane has only class paint."""
-        return BACKGROUND_STROKE not in self.values if self.chosen_complete is None else self.chosen_complete
+        return self.stroke not in self.values if self.chosen_complete is None else self.chosen_complete
 
     @property
     def kind(self) -> str:
@@ -45,10 +49,14 @@ class PaintedVolume(PaintedPlane):
 
     @property
     def kind(self) -> str:
-        return "complete" if self.complete else "some slices"
+        return "complete" if self.complete else "scribbles" if self.strokes_only else "some slices"
 
 
 class Paint:
+    """If it `is_numbered`, each value is an object of class 1. If it `holds_stroke`, the stroke value is an id too."""
+
+    is_numbered = holds_stroke = False
+
     def __init__(self, layer: layers.Labels, source: Source) -> None:
         self.layer, self._source = layer, source
         self.planes: dict[PlaneIndex, PaintedPlane] = {}
@@ -56,6 +64,16 @@ class Paint:
         self._layout: object = None
         self._volume = PaintedVolume(np.zeros(0), [])
         self._stacked: list[np.ndarray] = []
+
+    @property
+    def stroke(self) -> int:
+        """The value of background strokes, which no pixel has if the usual one is an id."""
+        is_id = self.holds_stroke or any(holds_stroke_as_id(np.array(plane.values)) for plane in self.planes.values())
+        return UNKNOWN if is_id else BACKGROUND_STROKE
+
+    def classes(self, plane: PaintedPlane) -> set[int]:
+        values = set(plane.values) - {0, plane.stroke}
+        return {1} if self.is_numbered and values else values
 
     def volume(self) -> PaintedVolume:
         """The painted planes of a single stack, put together."""
@@ -66,7 +84,8 @@ class Paint:
                 whole.data[whole.key(index)] = plane.paint
             self._stacked, self._volume.paint = paints, whole.data
             self._volume.values = sorted({value for plane in self.planes.values() for value in plane.values})
-            self._volume.looks_complete = is_complete_volume(whole.data)
+            self._volume.stroke, self._volume.suspicion = self.stroke, ""
+            self._volume.looks_complete = is_complete_volume(whole.data, self.stroke)
         return self._volume
 
     def scan(self, in_view: PlaneIndex, thorough: bool) -> None:
@@ -89,21 +108,46 @@ class Paint:
             if plane is None:
                 plane = PaintedPlane(paint, label_values(paint))
             elif not np.array_equal(plane.paint, paint):
-                plane.paint, plane.values = paint, label_values(paint)
+                plane.paint, plane.values, plane.suspicion = paint, label_values(paint), ""
             planes[index] = plane
         self.planes = planes
         self._seen |= planes.keys()
+        stroke = self.stroke
+        for plane in planes.values():
+            plane.stroke = stroke
 
     def erase(self, index: PlaneIndex) -> None:
         """Clear a plane, or for no `index` all planes, as one step in the layer's undo history."""
+        array = self._editable("switch the support off")
+        key = array.key(index) if index else (slice(None),) * len(array.axes)
+        self._set(key, np.nonzero(array.data[key]), 0)
+
+    def fill(self, index: PlaneIndex, labels: np.ndarray) -> None:
+        """Paint `labels` wherever a plane has no paint yet, as one step in the layer's undo history."""
+        array = self._editable("choose a new paint layer")
+        old = array.plane(index).max(0)
+        if self.is_numbered:
+            labels = np.where(labels > 0, label(labels) + int(old.max(initial=0, where=old != self.stroke)), 0)
+        new = np.where(old == 0, labels, 0).astype(np.int64)
+        if not (new.any() or old.any()):  # it takes some paint to be a support
+            new[0, 0] = self.stroke
+        if new.min() < 0 or new.max() > np.iinfo(old.dtype).max:
+            raise FewShotError(f"'{self.layer.name}' cannot hold this mask's values: choose a new paint layer.")
+        key = tuple(0 if axis == "C" else at for axis, at in zip(array.axes, array.key(index), strict=True))
+        self._set(key, np.nonzero(new), new[new > 0].astype(old.dtype))
+
+    def _set(self, key: Key, places: tuple[np.ndarray, ...], values: np.ndarray | int) -> None:
+        found = iter(places)
+        if count := len(places[0]):
+            self.layer.data_setitem(
+                tuple(next(found) if isinstance(at, slice) else np.full(count, at) for at in key), values
+            )
+
+    def _editable(self, advice: str) -> Image:
         array = self._array()
         if self.layer.multiscale or not isinstance(array.data, np.ndarray):
-            raise FewShotError(f"'{self.layer.name}' is not in memory and is left alone: switch the support off.")
-        key = array.key(index) if index else (slice(None),) * len(array.axes)
-        found = iter(places := np.nonzero(array.data[key]))
-        self.layer.data_setitem(
-            tuple(next(found) if isinstance(at, slice) else np.full(len(places[0]), at) for at in key), 0
-        )
+            raise FewShotError(f"'{self.layer.name}' is not in memory and is left alone: {advice}.")
+        return array
 
     def _array(self) -> Image:
         data, grid = full_resolution(self.layer), self._source.grid

@@ -3,7 +3,7 @@
 from napari import layers
 from qtpy.QtCore import QSignalBlocker, Qt
 from qtpy.QtGui import QColor, QIcon, QPixmap
-from qtpy.QtWidgets import QColorDialog, QGroupBox, QLabel, QListWidget, QListWidgetItem, QVBoxLayout
+from qtpy.QtWidgets import QCheckBox, QColorDialog, QGroupBox, QLabel, QListWidget, QListWidgetItem, QVBoxLayout
 
 from napari_fewshot.errors import FewShotError
 from napari_fewshot.gui.classes import BACKGROUND_COLOUR
@@ -20,6 +20,11 @@ class PaintSection(QGroupBox):
         super().__init__("2  Pick a brush and paint")
         self._controller, self._project = controller, controller.project
         self.labels = layer_box("Where this image's supports are painted. Any Labels layer of its shape will do.")
+        self.numbered = QCheckBox("Object ids")
+        self.numbered.setToolTip(
+            "Each value in this layer is one object of class 1. Measure learns from that to split."
+        )
+        self.numbered.clicked.connect(self._number)
         self.brushes = QListWidget()
         self.brushes.setToolTip("Click to paint with a brush. Double-click a class to rename it.")
         self.brushes.setFlow(QListWidget.Flow.LeftToRight)
@@ -31,7 +36,7 @@ class PaintSection(QGroupBox):
         self.remove = button("Remove", "Remove the selected class, if none of it is painted", self._remove)
         self._listed: list[tuple[int, str, str]] = []
         layout = QVBoxLayout(self)
-        layout.addLayout(first := row(QLabel("Layer"), self.labels.native))
+        layout.addLayout(first := row(QLabel("Layer"), self.labels.native, self.numbered))
         first.setStretch(1, 1)
         layout.addWidget(self.brushes)
         layout.addLayout(row(self.add, self.colour, self.remove))
@@ -45,6 +50,8 @@ class PaintSection(QGroupBox):
         paint = project.active.paint if project.active else None
         choices = [(layer.name, layer) for layer in project.viewer.layers if isinstance(layer, layers.Labels)]
         offer(self.labels, [*choices, (_NEW_LAYER, _NEW_LAYER)], paint.layer if paint else _NEW_LAYER)
+        self.numbered.setEnabled(paint is not None)
+        self.numbered.setChecked(bool(paint and paint.is_numbered))
         listed = [(value, entry.name, entry.colour) for value, entry in project.classes.items()]
         listed.insert(0, (BACKGROUND_STROKE, "Background", BACKGROUND_COLOUR))
         with QSignalBlocker(self.brushes):
@@ -67,6 +74,14 @@ class PaintSection(QGroupBox):
         with self._controller.reporting():
             self._project.choose_labels(None if isinstance(choice, str) else choice)
         self._project.refresh_soon()
+
+    def _number(self, is_numbered: bool) -> None:
+        project = self._project
+        if project.active and (paint := project.active.paint):
+            ids, paint.is_numbered = project.painted_classes(), is_numbered
+            for value in ids - project.painted_classes() - {1}:
+                project.classes.pop(value, None)
+        project.restyle()
 
     def _pick(self, value: int) -> None:
         with self._controller.reporting():
@@ -94,7 +109,7 @@ class PaintSection(QGroupBox):
     def _remove(self) -> None:
         value, classes = self._selected(), self._project.classes
         with self._controller.reporting():
-            if any(value in plane.values for _, _, plane in self._project.supports()):
+            if value in self._project.painted_classes():
                 raise FewShotError(f"'{classes[value].name}' is painted: erase it before removing the class.")
             del classes[value]
             self._project.pick_brush(next(iter(classes)))

@@ -4,22 +4,24 @@ from collections.abc import Iterator
 from typing import Any
 from weakref import WeakSet
 
+import numpy as np
 from napari import Viewer, layers
 from qtpy.QtCore import QObject, QTimer, Signal
 
 from napari_fewshot.errors import FewShotError
 from napari_fewshot.gui.classes import Classes
 from napari_fewshot.gui.compass import show_sides
-from napari_fewshot.gui.engine import SupportRequest
 from napari_fewshot.gui.paint import PaintedPlane
-from napari_fewshot.gui.results import ALIGNED, MASK
+from napari_fewshot.gui.requests import SupportRequest
+from napari_fewshot.gui.results import ALIGNED, FRAME, MASK
 from napari_fewshot.gui.scans import PLACEMENT, placement_of
-from napari_fewshot.gui.source import GEOMETRY
+from napari_fewshot.gui.source import GEOMETRY, Pixels, look_at
 from napari_fewshot.gui.workspace import METADATA, Workspace
-from napari_fewshot.image import PlaneIndex
+from napari_fewshot.image import Key, PlaneIndex
 from napari_fewshot.labels import BACKGROUND_STROKE, classes_among
 
 _SETTLE_MS = 30
+_AROUND = ((0, 0), (0, 1), (1, 1), (1, 0))
 _LAYER_EVENTS = ("paint", "set_data", "data", "name", *GEOMETRY)
 
 
@@ -65,23 +67,66 @@ class Project(QObject):
             raise FewShotError("Open an image first, or try File > Open Sample > Few-shot segmentation.")
         return self.active
 
-    def support_requests(self) -> tuple[SupportRequest, ...]:
+    def workspace_of(self, layer: layers.Image) -> Workspace:
+        if (workspace := self._workspace(layer)) is None:
+            self.workspaces.append(workspace := Workspace(self.viewer, layer, self.classes))
+            if self._chosen_mode and workspace.is_single_stack and workspace.paint is None:
+                workspace.mode = self._chosen_mode
+            workspace.restyle()
+        return workspace
+
+    def holder_of(self, pixels: Pixels) -> Workspace | None:
+        """The image that still has these `pixels`."""
+        present = (own for own in self.workspaces if own.source.layer in self.viewer.layers)
+        return next((own for own in present if own.source.holds(pixels)), None)
+
+    def name_of(self, workspace: Workspace) -> str:
+        """The name of an image's supports, which goes into project files."""
+        placement = workspace.source.placement
+        return (
+            f"scan {self.workspaces.index(workspace) + 1}"
+            if placement and placement.is_series
+            else workspace.source.layer.name
+        )
+
+    def painted_classes(self) -> set[int]:
+        return {value for own, _, plane in self.supports() if own.paint for value in own.paint.classes(plane)}
+
+    def all_supports(self) -> tuple[SupportRequest, ...]:
+        """Those of both modes, whether they are switched on or not."""
+        return tuple(
+            SupportRequest(
+                self.name_of(workspace),
+                workspace.source.pixels(),
+                workspace.mode,
+                index,
+                plane.kind,
+                plane.stroke,
+                workspace.paint.is_numbered,
+                plane.enabled,
+                plane.paint,
+            )
+            for workspace in self.workspaces
+            if workspace.paint
+            for index, plane in workspace.supports().items()
+        )
+
+    def used_supports(self) -> tuple[SupportRequest, ...]:
         """The supports that are switched on, or the reason why there are none to use."""
         self.require_active()
         if self.problem:
             raise FewShotError(self.problem)
-        requests = tuple(
-            SupportRequest(
-                workspace.source.pixels(), index, plane.complete, plane.paint, workspace.source.describe(index)
-            )
-            for workspace, index, plane in self.supports()
-            if plane.enabled
-        )
+        requests = tuple(own for own in self.all_supports() if own.enabled and own.mode == self.mode)
         if not requests and any(self.supports()):
             raise FewShotError("All supports are switched off: tick at least one.")
         if not requests:
             raise FewShotError("There are no supports yet: pick a brush and paint a few objects.")
         return requests
+
+    def add_images(self, images: list[layers.Image]) -> None:
+        """Add layers, without turning to each as to a scan that the user has opened."""
+        self._scans.update(images)
+        self.viewer.layers.extend(images)
 
     def choose_image(self, layer: layers.Image) -> None:
         """Work on `layer`, and hide the image that was in hand."""
@@ -95,16 +140,22 @@ class Project(QObject):
             raise FewShotError(f"Volume mode needs one stack of slices, but this image is {active.source.axes}.")
         active.mode = self._chosen_mode = mode
 
-    def use_mask_as_support(self) -> None:
-        """Take the predicted volume, with any corrections, as this image's complete paint."""
-        results = self.require_active().results
-        mask = next((own for own in (results.layers.get(MASK), results.edited) if own in self.viewer.layers), None)
-        if mask is None:
-            raise FewShotError("There is no mask of this image yet: click Predict first.")
-        self.choose_labels(mask)
-        for workspace, _, volume in self.supports():
-            if workspace is self.active:
-                volume.chosen_complete = True
+    def accept(self) -> None:
+        """Take the predicted volume, or the plane in view, with any corrections, as a complete support."""
+        active = self.require_active()
+        index = active.source.in_view(self.viewer) if active.mode == "planes" else ()
+        if active.mode == "volume":
+            self.choose_labels(active.results.mask_layer())
+        else:
+            mask = active.results.plane(index)
+            active.paint_layer()
+            assert active.paint is not None
+            active.paint.fill(index, mask)
+            self.viewer.layers.selection.active = active.paint.layer
+        active.results.remove(FRAME)
+        self.refresh()
+        if support := active.supports().get(index):
+            support.chosen_complete, support.enabled = True, True
         self.refresh()
 
     def choose_labels(self, layer: layers.Labels | None) -> None:
@@ -131,6 +182,8 @@ class Project(QObject):
         active = self.require_active()
         layer = active.paint_layer()
         active.source.turn_face_on(self.viewer)
+        if value == BACKGROUND_STROKE and value not in self.classes and active.paint and active.paint.stroke != value:
+            raise FewShotError(f"'{layer.name}' uses {value} as an id, so it can have no Background strokes.")
         if not layer.editable:
             raise FewShotError(f"napari cannot paint on '{layer.name}': choose a new paint layer.")
         try:
@@ -147,6 +200,18 @@ class Project(QObject):
         self.choose_image(workspace.source.layer)
         painted = list(workspace.paint.planes) if workspace.paint else []
         workspace.source.go_to(self.viewer, index or painted[len(painted) // 2])
+
+    def point_at(self, workspace: Workspace, region: Key) -> None:
+        """Show and outline a `region`: a plane's index, and then its rows and columns."""
+        source, (*index, rows, columns) = workspace.source, region
+        self.choose_image(source.layer)
+        source.turn_face_on(self.viewer)
+        source.go_to(self.viewer, tuple(index))  # type: ignore[arg-type]
+        corners = np.tile(np.round(source.layer.world_to_data(self.viewer.dims.point)), (4, 1))
+        ends = [(span.start - 0.5, span.stop - 0.5) for span in (rows, columns)]  # type: ignore[union-attr]
+        corners[:, [axis in "YX" for axis in source.axes]] = [(ends[0][a], ends[1][b]) for a, b in _AROUND]
+        look_at(self.viewer, workspace.results.show_frame(corners), 0.4)
+        self.viewer.layers.selection.active = workspace.results.mask_layer()
 
     def show_result(self, kind: str) -> None:
         self._show(self.shown & {ALIGNED} | {kind})
@@ -234,12 +299,7 @@ class Project(QObject):
         return next((workspace for workspace in self.workspaces if workspace.source.layer is layer), None)
 
     def _activate(self, layer: layers.Image) -> None:
-        workspace = self._workspace(layer)
-        if workspace is None:
-            self.workspaces.append(workspace := Workspace(self.viewer, layer, self.classes))
-            if self._chosen_mode and workspace.is_single_stack and workspace.paint is None:
-                workspace.mode = self._chosen_mode
-            workspace.restyle()
+        workspace = self.workspace_of(layer)
         if workspace is self.active:
             return
         if self.active is not None:
@@ -259,11 +319,10 @@ class Project(QObject):
 
     def _adopt_classes(self) -> None:
         """Give every painted value a class."""
-        values = {value for _, _, plane in self.supports() for value in plane.values} - {BACKGROUND_STROKE}
         try:
-            new = [value for value in classes_among(values, self.mode) if value not in self.classes]
+            new = [value for value in classes_among(self.painted_classes(), self.mode) if value not in self.classes]
         except FewShotError as error:
-            self.problem = str(error)
+            self.problem = str(error).replace("give all objects of a kind the same value", "tick Object ids")
             return
         for value in new:
             self.classes.add(value)

@@ -4,18 +4,20 @@ import time
 from functools import partial
 
 from magicgui.widgets import FloatSlider, RadioButtons
-from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QCheckBox, QGroupBox, QLabel, QPlainTextEdit, QProgressBar, QVBoxLayout
 
 from napari_fewshot.gui.controller import Controller
-from napari_fewshot.gui.controls import button, row
+from napari_fewshot.gui.controls import button, note, row
 from napari_fewshot.gui.loss_curve import LossCurve
-from napari_fewshot.gui.results import MASK, MEAN, VARIANCE
+from napari_fewshot.gui.results import MASK, MEAN, RISK, VARIANCE
 from napari_fewshot.labels import ClassStyle
 from napari_fewshot.progress import Progress
 
 _REDRAW_SECONDS = 0.5
-_SHOW_TIP = "GP mean: near 1 on objects, 0 on background. GP variance: high where nothing like it is painted."
+_SHOW_TIP = (
+    "Risk: the chance that the mask is wrong.\nGP mean: near 1 on objects, 0 on background.\n"
+    "Variance: the GP's, which is high where nothing like it is painted."
+)
 
 
 class RunSection(QGroupBox):
@@ -24,8 +26,8 @@ class RunSection(QGroupBox):
         self._controller, self._drawn = controller, 0.0
         self.predict = button("Predict", "Segment the plane in view, or the volume", controller.predict)
         self.predict_all = button("Predict all", "Segment every plane", partial(controller.predict, everything=True))
-        self.adopt = button(
-            "Use as support", "Take the mask, with your corrections, as a complete support", self._adopt
+        self.accept = button(
+            "Accept", "Take the mask in view, with your corrections, as a complete support", self._accept
         )
         self.sizes = QPlainTextEdit()
         self.sizes.setReadOnly(True)
@@ -35,34 +37,33 @@ class RunSection(QGroupBox):
         self.fine_tune = button(
             "Fine-tune", "Train a GP-UNet on the supports, for a minute or two", controller.fine_tune
         )
-        self.discard = button("Discard tuning", "Go back to the untrained model", controller.discard_fine_tuning)
+        self.undo = button(
+            "Undo tuning", "Go back to the model from before the last fine-tuning", controller.undo_fine_tuning
+        )
         self.cancel = button("Cancel", "Stop, and keep the previous model", controller.cancel)
         self.progress = QProgressBar()
         self.progress.setRange(0, 1000)
         self.progress.setTextVisible(False)
         self.curve = LossCurve()
         self.curve.hide()
-        self.status = QLabel()
-        self.status.setTextFormat(Qt.TextFormat.PlainText)
-        self.status.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
-        self.status.setWordWrap(True)
-        self.status.setMinimumWidth(1)
-        choices = [("Mask", MASK), (MEAN, MEAN), (VARIANCE, VARIANCE)]
+        self.status = note()
+        choices = [("Mask", MASK), ("Risk", RISK), (MEAN, MEAN), ("Variance", VARIANCE)]
         self.shown = RadioButtons(choices=choices, orientation="horizontal")
         self.shown.value, self.shown.tooltip = MASK, _SHOW_TIP
         self.shown.native.setStyleSheet("QGroupBox {border: none; margin: 0; padding: 0}")
         self.shown.native.layout().setContentsMargins(0, 0, 0, 0)
-        self.threshold = FloatSlider(value=controller.threshold, min=0.01, max=0.99, step=0.01)
+        self.shown.native.layout().setSpacing(0)
+        self.threshold = FloatSlider(value=controller.options.threshold, min=0.01, max=0.99, step=0.01)
         self.threshold.tooltip = "The probability above which a pixel belongs to an object"
         layout = QVBoxLayout(self)
-        layout.addLayout(row(self.predict, self.predict_all, self.adopt, self.live))
-        layout.addLayout(row(self.fine_tune, self.discard, self.cancel))
+        layout.addLayout(row(self.predict, self.predict_all, self.accept, self.live))
+        layout.addLayout(row(self.fine_tune, self.undo, self.cancel))
         for widget in (self.progress, self.curve, self.status, self.sizes, self.shown.native):
             layout.addWidget(widget)
         layout.addLayout(row(QLabel("Threshold"), self.threshold.native))
         self.live.toggled.connect(controller.set_live)
         self.shown.changed.connect(controller.project.show_result)
-        self.threshold.changed.connect(controller.set_threshold)
+        self.threshold.changed.connect(lambda value: controller.set_options(threshold=value))
         controller.said.connect(self._say)
         controller.progressed.connect(self._advance)
         controller.state_changed.connect(self._update)
@@ -72,27 +73,28 @@ class RunSection(QGroupBox):
 
     def _update(self) -> None:
         busy = self._controller.busy
-        self.adopt.setVisible(self._controller.project.mode == "volume")
         self.predict_all.setVisible(self._controller.project.mode == "planes")
-        for control in (self.predict, self.predict_all, self.adopt, self.fine_tune):
+        for control in (self.predict, self.predict_all, self.accept, self.fine_tune):
             control.setEnabled(not busy)
-        self.discard.setEnabled(self._controller.is_fine_tuned and not busy)
+        self.undo.setEnabled(self._controller.is_fine_tuned and not busy)
         self.cancel.setEnabled(busy)
+        with self.threshold.changed.blocked():
+            self.threshold.value = min(max(self._controller.options.threshold, self.threshold.min), self.threshold.max)
         self.progress.setVisible(busy)
         self.curve.setVisible(bool(self.curve.curves["training"]) and (busy or self._controller.is_fine_tuned))
         if not busy:
             self.progress.setValue(0)
 
-    def _adopt(self) -> None:
+    def _accept(self) -> None:
         with self._controller.reporting():
-            self._controller.project.use_mask_as_support()
+            self._controller.project.accept()
 
     def _measure(self) -> None:
         project, sizes = self._controller.project, []
         if (active := project.active) and project.mode == "volume" and not project.problem:
-            voxel = active.source.voxel_millilitres
+            voxel = active.source.pixel_size.voxel_millilitres
             for value, count in active.results.voxel_counts().items():
-                name = project.classes.get(value, ClassStyle.default(value)).name
+                name = ClassStyle.name_of(value, project.classes)
                 sizes.append(f"{name}: " + (f"{count * voxel:.4g} mL" if voxel else f"{count:,} voxels"))
         if (text := " · ".join(sizes)) != self.sizes.toPlainText():
             self.sizes.setPlainText(text)
@@ -102,7 +104,9 @@ class RunSection(QGroupBox):
         self.status.setText(text)
         self.status.setStyleSheet("color: #f0683c" if is_problem else "")
 
-    def _advance(self, progress: Progress) -> None:
+    def _advance(self, progress: Progress, is_asked: bool) -> None:
+        if not is_asked:
+            return
         if progress.loss is not None:
             self.curve.add(progress)
             # Every repaint takes processor time from the training.

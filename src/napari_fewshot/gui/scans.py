@@ -14,8 +14,10 @@ import numpy as np
 from napari_fewshot import io
 from napari_fewshot.errors import FewShotError
 from napari_fewshot.geometry import Geometry
+from napari_fewshot.gui.classes import Classes
 from napari_fewshot.io.names import is_dicom, is_medical, split_name
 from napari_fewshot.labels import MAX_CLASSES, ClassStyle, Mask, label_values
+from napari_fewshot.pixel_size import PixelSize
 
 LayerData = tuple[np.ndarray, dict[str, Any], str]
 PLACEMENT, CLASSES = "napari-fewshot placement", "napari-fewshot classes"
@@ -27,6 +29,7 @@ class Placement:
 
     shown: Geometry
     stored: Geometry
+    is_series: bool = False  # then the layer is named after a DICOM folder, and so perhaps after a patient
 
 
 def placement_of(metadata: dict[str, Any], shape: tuple[int, ...]) -> Placement | None:
@@ -35,16 +38,14 @@ def placement_of(metadata: dict[str, Any], shape: tuple[int, ...]) -> Placement 
     return placement if placement and placement.shown.shape == tuple(shape) else None
 
 
-def as_layer(name: str, scan: Mask, is_labels: bool) -> LayerData:
+def as_layer(name: str, scan: Mask, is_labels: bool, is_series: bool = False) -> LayerData:
     assert scan.geometry is not None
     shown = scan.geometry.upright()
     data = np.ascontiguousarray(scan.geometry.turn(scan.data, shown))
-    metadata: dict[str, Any] = {PLACEMENT: Placement(shown, scan.geometry)}
+    metadata: dict[str, Any] = {PLACEMENT: Placement(shown, scan.geometry, is_series)}
     options = {"name": name, "scale": tuple(shown.spacing), "units": ("mm",) * 3, "metadata": metadata}
     options["axis_labels"] = tuple("→".join(letters) for letters in shown.letters)
     if is_labels:
-        from napari_fewshot.gui.classes import Classes  # keeps napari out of the search for a reader
-
         classes = Classes(scan.classes)
         for value in set(label_values(data)) - {0}:
             classes.add(value)
@@ -71,7 +72,13 @@ def write_layer(path: str, data: Any, attributes: dict[str, Any]) -> list[str]:
     if placement := placement_of(metadata, values.shape):
         values, geometry = placement.shown.turn(values, placement.stored), placement.stored
     else:
-        geometry = Geometry.of_spacing(values.shape, np.abs(attributes["scale"]))
+        sides = np.abs(attributes["scale"])
+        size = PixelSize.of(
+            {a: (side, f"{unit:~}") for a, side, unit in zip("ZYX", sides, attributes["units"], strict=True)}
+        )
+        if size.voxel_millilitres and size.millimetres:
+            sides = np.multiply(size.along("ZYX")[0], size.millimetres)
+        geometry = Geometry.of_spacing(values.shape, sides)
     classes: dict[int, ClassStyle] = metadata.get(CLASSES, {})
     io.write(Path(path), Mask(values, geometry, classes), "ZYX")
     return [path]
@@ -85,7 +92,9 @@ def read_layers(path: str | Sequence[str]) -> list[LayerData]:
     files = _paths(path)
     # Slices that are opened as a stack are one series.
     scans = [(file, io.read_labels(file)) for file in (files[:1] if all(map(is_dicom, files)) else files)]
-    return [as_layer(split_name(file)[0], scan, _looks_like_labels(scan)) for file, scan in scans]
+    return [
+        as_layer(split_name(file)[0], scan, _looks_like_labels(scan), not split_name(file)[1]) for file, scan in scans
+    ]
 
 
 def _looks_like_labels(scan: Mask) -> bool:

@@ -1,29 +1,26 @@
-"""The panel's settings, folded away because the defaults suit most people."""
+"""The panel's tab of settings, whose defaults suit most people."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from magicgui.types import FileDialogMode
 from magicgui.widgets import ComboBox, Container, FileEdit
-from superqt import QCollapsible
+from qtpy.QtWidgets import QVBoxLayout, QWidget
 
 from napari_fewshot.gui.controller import Controller
-from napari_fewshot.gui.engine import Settings
 
 _DURATIONS = [("the usual time", 0), ("10 seconds", 10), ("3 minutes", 180), ("10 minutes", 600)]
-_LOCKED = " (fixed while the model is fine-tuned)"
 
 
-class SettingsSection(QCollapsible):
+class SettingsSection(QWidget):
     def __init__(self, controller: Controller) -> None:
-        super().__init__("Settings")
+        super().__init__()
         self._controller = controller
-        self.device = ComboBox(
-            label="Device", choices=["auto", "cpu", "cuda", "mps"], tooltip=f"Where to compute{_LOCKED}"
-        )
+        self.device = ComboBox(label="Device", choices=["auto", "cpu", "cuda", "mps"], tooltip="Where to compute")
         self.weights = FileEdit(
             label="Weights",
             mode=FileDialogMode.EXISTING_DIRECTORY,
-            tooltip=f"A folder with the encoders, to work offline{_LOCKED}",
+            tooltip="A folder with the encoders, to work offline",
         )
         self.weights.line_edit.native.setPlaceholderText("download once")
         self.weights.line_edit.native.setMinimumWidth(60)
@@ -32,16 +29,13 @@ class SettingsSection(QCollapsible):
         self._form = Container(widgets=[self.device, self.weights, self.seconds])
         self._form.margins = (0, 0, 0, 0)
         self._form.changed.connect(self._apply)
-        self.addWidget(self._form.native)
-        if layout := self.layout():
-            layout.setContentsMargins(0, 0, 0, 0)
-        controller.state_changed.connect(self._update)
+        layout = QVBoxLayout(self)
+        layout.addWidget(self._form.native)
+        layout.addStretch()
 
     def _apply(self) -> None:
-        folder = self.weights.line_edit.value.strip()
-        self._controller.settings = Settings(self.device.value, str(Path(folder)) if folder else "")
-        self._controller.seconds = self.seconds.value or None
-
-    def _update(self) -> None:
-        # Another device or other weights mean a new model, which would lose the fine-tuning.
-        self.device.enabled = self.weights.enabled = not (self._controller.has_networks or self._controller.busy)
+        controller, folder = self._controller, self.weights.line_edit.value.strip()
+        controller.settings = replace(
+            controller.settings, device=self.device.value, weights=folder and str(Path(folder))
+        )
+        controller.seconds = self.seconds.value or None

@@ -1,6 +1,5 @@
 """The image layers that are being segmented, and how layers derived from them are laid out."""
 
-import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +10,7 @@ from napari_fewshot.errors import FewShotError
 from napari_fewshot.geometry import Geometry
 from napari_fewshot.gui.scans import PLACEMENT, Placement, placement_of
 from napari_fewshot.image import Image, PlaneIndex, guess_axes
+from napari_fewshot.pixel_size import PixelSize
 
 GEOMETRY = ("scale", "translate", "rotate", "shear", "affine", "units", "axis_labels")
 _AXIS_NAMES = {"t": "T", "time": "T", "z": "Z", "c": "C", "ch": "C", "channel": "C", "y": "Y", "x": "X"}
@@ -25,14 +25,18 @@ class Pixels:
     """Images that together give a plane its channels. A worker holds these, and never a layer."""
 
     images: tuple[Image, ...]
-    spacing: tuple[float, ...] = ()
+    spacing: tuple[object, ...] = ()
 
-    def plane(self, index: PlaneIndex) -> np.ndarray:
-        return np.concatenate([image.plane(index) for image in self.images])
+    def plane(self, index: PlaneIndex) -> Image:
+        first = self.images[0]
+        sides, unit = first.calibration.along("".join(axis for axis in first.axes if axis in "YX"))
+        size = PixelSize(dict(zip("YX", sides, strict=True)), unit)
+        return Image(np.concatenate([image.plane(index) for image in self.images]), "CYX", pixel_size=size)
 
-    def volume(self) -> Image:
-        first, data = self.images[0], np.concatenate([image.volume() for image in self.images])
-        return Image(data, "C" + first.spatial_axes, geometry=first.geometry)
+    def whole(self) -> Image:
+        first = self.images[0]
+        data = np.concatenate([image.part((slice(None),) * len(first.spatial_axes)) for image in self.images])
+        return Image(data, "C" + first.spatial_axes, geometry=first.geometry, pixel_size=first.pixel_size)
 
 
 class Source:
@@ -50,11 +54,12 @@ class Source:
         return placement_of(self.layer.metadata, self.shape) if "C" not in self.axes else None
 
     @property
-    def voxel_millilitres(self) -> float | None:
-        """None unless the layer's units are lengths."""
-        sides = zip(self.axes, self.layer.scale, self.layer.units, strict=True)
-        size: Any = math.prod(abs(scale) * unit for axis, scale, unit in sides if axis != "C")
-        return size.m_as("mL") if size.is_compatible_with("mL") else None
+    def pixel_size(self) -> PixelSize:
+        """Without units of length, only the pixels' proportions are known."""
+        rows = zip(self.axes, self.layer.scale, self.layer.units, strict=True)
+        lengths = {axis: (abs(float(scale)), f"{unit:~}") for axis, scale, unit in rows if axis in "ZYX"}
+        size, least = PixelSize.of(lengths), min(side for side, _ in lengths.values())
+        return size if size.sides else PixelSize({axis: side / least for axis, (side, _) in lengths.items()})
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -75,22 +80,23 @@ class Source:
 
     def pixels(self) -> Pixels:
         """The same object for as long as the layers' data, axes and spacing stay the same."""
-        images, geometry = [], None
+        images, geometry, grid = [], None, self.grid
+        size = self.pixel_size
         spacing = tuple(abs(scale) for axis, scale in zip(self.axes, self.layer.scale, strict=True) if axis != "C")
         if len(spacing) == 3:
             geometry = (
                 self.placement.shown
                 if self.placement
-                else Geometry.of_spacing(self.grid.spatial_shape, spacing, self.grid.spatial_axes)
+                else Geometry.of_spacing(grid.spatial_shape, spacing, grid.spatial_axes)
             )
         for layer in (self.layer, *self.channels):
             data = full_resolution(layer)
             if tuple(data.shape[: layer.ndim]) != self.shape or (layer.rgb and "C" in self.axes):
                 raise FewShotError(f"'{layer.name}' has shape {data.shape}, so it is no channel of {self.shape}.")
-            images.append(Image(data, self.grid.axes + "C" * layer.rgb, layer.rgb and data.shape[-1] == 4, geometry))
+            images.append(Image(data, grid.axes + "C" * layer.rgb, layer.rgb and data.shape[-1] == 4, geometry, size))
         now, before = ([(id(image.data), image.axes) for image in own] for own in (images, self._pixels.images))
-        if (now, spacing) != (before, self._pixels.spacing):
-            self._pixels = Pixels(tuple(images), spacing)
+        if (now, (spacing, size)) != (before, self._pixels.spacing):
+            self._pixels = Pixels(tuple(images), (spacing, size))
         return self._pixels
 
     def holds(self, pixels: Pixels) -> bool:
@@ -108,6 +114,16 @@ class Source:
         strides = [0 if axis == "C" else stride for axis, stride in zip(self.axes, zeros.strides, strict=True)]
         return Image(np.lib.stride_tricks.as_strided(zeros, self.shape, strides), self.axes)
 
+    def spread(self, labels: np.ndarray) -> np.ndarray:
+        """A copy of `labels`, which have no channel axis, in the layer's shape."""
+        data = self.blank(labels.dtype).data
+        self.gather(data)[...] = labels
+        return data
+
+    def gather(self, data: Any) -> Any:
+        """A view of an array in the layer's shape, without its channel axis."""
+        return data[tuple(0 if axis == "C" else slice(None) for axis in self.axes)]
+
     def geometry(self) -> dict[str, Any]:
         return {name: getattr(self.layer, name) for name in GEOMETRY} | {"affine": self.layer.affine.affine_matrix}
 
@@ -123,6 +139,11 @@ class Source:
     def in_view(self, viewer: Viewer) -> PlaneIndex:
         position = np.clip(np.round(self.layer.world_to_data(viewer.dims.point)), 0, np.array(self.shape) - 1)
         return tuple(int(at) for axis, at in zip(self.axes, position, strict=True) if axis in "TZ")
+
+    def from_view(self, viewer: Viewer) -> list[PlaneIndex]:
+        """All planes, outwards from the one in view."""
+        here = self.in_view(viewer)
+        return sorted(self.grid.indices(), key=lambda index: [abs(a - b) for a, b in zip(index, here, strict=True)])
 
     def is_face_on(self, viewer: Viewer) -> bool:
         """Whether the viewer shows the plane of Y and X, in which strokes belong."""
@@ -142,9 +163,7 @@ class Source:
     def bring_into_view(self, viewer: Viewer) -> None:
         """Show the middle slice, filling the canvas."""
         self.go_to(viewer, tuple(size // 2 for size in self.grid.stack_shape))
-        low, high = self.layer.extent.world[:, -2:]
-        viewer.scene.camera.center = tuple((low + high) / 2)
-        viewer.scene.camera.zoom = 0.9 * min(np.array(viewer.canvas.size) / (high - low))
+        look_at(viewer, self.layer, 0.9)
 
     def describe(self, index: PlaneIndex) -> str:
         stacked = [axis for axis in self.axes if axis in "TZ"]
@@ -152,6 +171,13 @@ class Source:
 
     def _plane_dimensions(self, viewer: Viewer) -> list[int]:
         return [viewer.dims.ndim - len(self.axes) + i for i, axis in enumerate(self.axes) if axis in "YX"]
+
+
+def look_at(viewer: Viewer, layer: layers.Layer, share: float) -> None:
+    """Centre `layer`, and let it fill that `share` of the canvas."""
+    low, high = layer.extent.world[:, np.array(viewer.dims.displayed[-2:]) - viewer.dims.ndim]
+    viewer.scene.camera.center = tuple((low + high) / 2)
+    viewer.scene.camera.zoom = share * min(np.array(viewer.canvas.size) / np.maximum(high - low, 1e-9))
 
 
 def part_of(array: Image, index: PlaneIndex) -> np.ndarray:

@@ -1,5 +1,7 @@
 """The panel's list of supports."""
 
+import html
+
 from qtpy.QtCore import QSignalBlocker, Qt
 from qtpy.QtWidgets import QGroupBox, QHeaderView, QLabel, QTreeWidget, QTreeWidgetItem, QVBoxLayout
 
@@ -59,7 +61,8 @@ class SupportSection(QGroupBox):
             for position, (workspace, index, plane) in enumerate(entries):
                 if item := self.list.topLevelItem(position):
                     item.setText(0, workspace.source.describe(index))
-                    item.setText(1, plane.kind)
+                    item.setText(1, "⚠ " * bool(plane.suspicion) + plane.kind)
+                    item.setToolTip(1, plane.suspicion and f"<qt>{html.escape(plane.suspicion)}</qt>")
                     item.setCheckState(0, Qt.CheckState.Checked if plane.enabled else Qt.CheckState.Unchecked)
         self.setTitle(f"Supports (K = {sum(plane.enabled for _, _, plane in entries)})")
         self._update_buttons()

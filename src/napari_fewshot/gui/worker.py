@@ -1,12 +1,13 @@
-"""Running one job at a time in a napari thread worker."""
+"""Running one job at a time in a napari thread worker, and writing files beside it."""
 
 import logging
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
 from napari.qt.threading import create_worker
-from qtpy.QtCore import QObject, Signal
+from qtpy.QtCore import QObject, Qt, Signal
 
 from napari_fewshot.errors import FewShotError
 from napari_fewshot.progress import ShouldCancel
@@ -16,10 +17,12 @@ _log = logging.getLogger(__name__)
 
 @dataclass(eq=False)
 class Job:
-    """`work(send, cancel)` runs in the worker. What it sends arrives in the panel's thread."""
+    """`work(send, cancel)` runs in the worker. What it sends arrives in the panel's thread, where `then` runs too."""
 
     kind: str
     work: Callable[[Callable[[Any], None], ShouldCancel], Any]
+    then: Callable[[Any], None] | None = None
+    clicked: bool = True
     cancelled: bool = False
     outcome: Any = None  # what `work` returned, or the FewShotError that stopped it
 
@@ -51,19 +54,56 @@ class Runner(QObject):
                 job.cancelled = True
 
     def _run(self, job: Job) -> None:
-        # Errors travel in the job, because a worker that raises RuntimeError emits no signal at all.
         # napari asks the worker to abort when its window closes.
-        try:
-            job.outcome = job.work(self.sent.emit, lambda: job.cancelled or self._worker.abort_requested)
-        except FewShotError as error:
-            job.outcome = error
-        except Exception as error:
-            _log.exception("%s failed", job.kind)
-            reason = (str(error).strip().splitlines() or [type(error).__name__])[0]
-            job.outcome = FewShotError(f"{job.kind} failed: {reason.rstrip('.')}.")
+        job.outcome = _attempt(
+            job.kind, job.work, self.sent.emit, lambda: job.cancelled or self._worker.abort_requested
+        )
 
     def _finish(self) -> None:
         job, following, self.current, self.waiting = self.current, self.waiting, None, None
         if following is not None:
             self.submit(following)
         self.ended.emit(job)
+
+
+class Writer(QObject):
+    """Writes in the order asked, in a thread of its own, so that saving waits for no job and is never cancelled."""
+
+    failed = Signal(str)
+    _done = Signal(object, object)
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._thread, self._pending = ThreadPoolExecutor(1), 0
+        self._done.connect(self._conclude, Qt.ConnectionType.QueuedConnection)
+
+    @property
+    def idle(self) -> bool:
+        return not self._pending
+
+    def submit(self, kind: str, write: Callable[[], object], then: Callable[[], object] | None = None) -> None:
+        self._pending += 1
+        self._thread.submit(lambda: self._done.emit(_attempt(kind, write), then))
+
+    def finish(self) -> None:
+        """Wait for all that has been asked."""
+        self._thread.submit(int).result()
+
+    def _conclude(self, outcome: object, then: Callable[[], object] | None) -> None:
+        self._pending -= 1
+        if isinstance(outcome, FewShotError):
+            self.failed.emit(str(outcome))
+        elif then is not None:
+            then()
+
+
+def _attempt(kind: str, work: Callable[..., object], *arguments: object) -> object:
+    """Errors travel as values, because a napari worker that raises RuntimeError emits no signal at all."""
+    try:
+        return work(*arguments)
+    except FewShotError as error:
+        return error
+    except Exception as error:
+        _log.exception("%s failed", kind)
+        reason = (str(error).strip().splitlines() or [type(error).__name__])[0]
+        return FewShotError(f"{kind} failed: {reason.rstrip('.')}.")

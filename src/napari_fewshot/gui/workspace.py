@@ -4,12 +4,14 @@ from typing import Any
 
 import numpy as np
 from napari import Viewer, layers
+from napari.utils.colormaps import label_colormap
 
+from napari_fewshot.errors import FewShotError
 from napari_fewshot.gui.classes import Classes
 from napari_fewshot.gui.paint import Paint, PaintedPlane
 from napari_fewshot.gui.results import MASK, Results
 from napari_fewshot.gui.scans import CLASSES, placement_of
-from napari_fewshot.gui.source import Source
+from napari_fewshot.gui.source import Source, full_resolution
 from napari_fewshot.image import PlaneIndex
 from napari_fewshot.labels import ClassStyle, Mask
 
@@ -30,7 +32,7 @@ class Workspace:
             if isinstance(other, layers.Labels) and note.get("image") == layer.name and len(note["axes"]) == layer.ndim:
                 classes.update({value: ClassStyle(*entry) for value, entry in note["classes"].items()})
                 self.source.axes, self.mode = note["axes"], note.get("mode", self.mode)
-                self.use_labels(other)
+                self.use_labels(other, note.get("is_numbered", False))
 
     @property
     def is_single_stack(self) -> bool:
@@ -59,15 +61,33 @@ class Workspace:
         """The layer to paint on, which is made if there is none."""
         if self.paint is not None:
             return self.paint.layer
-        source = self.source
-        layer = layers.Labels(source.blank(np.uint8).data, name=f"{source.layer.name} paint", **source.geometry())
+        return self.new_paint(self.source.blank(np.uint8).data).layer
+
+    def new_paint(self, data: np.ndarray) -> Paint:
+        layer = layers.Labels(data, name=f"{self.source.layer.name} paint", **self.source.geometry())
         layer.opacity, layer.brush_size = 0.8, 6
         self._viewer.layers.append(layer)
         self.use_labels(layer)
         self._made = layer
-        return layer
+        assert self.paint is not None
+        return self.paint
 
-    def use_labels(self, layer: layers.Labels | None) -> None:
+    def own_layers(self) -> list[Any]:
+        """The layers that were made for this image."""
+        return [
+            layer for layer in (self._made, self.results.edited, *self.results.layers.values()) if layer is not None
+        ]
+
+    def labels_of(self, layer: layers.Labels) -> Any:
+        """The values of any `layer` on this image's grid, without a channel axis."""
+        data, source = full_resolution(layer), self.source
+        if source.placement and (other := placement_of(layer.metadata, data.shape)):
+            return Mask(data, other.shown).on_grid(source.placement.shown, f"labels '{layer.name}'")
+        if data.shape not in (source.shape, source.grid.spatial_shape):
+            raise FewShotError(f"'{layer.name}' has shape {data.shape}, but the image has {source.grid.spatial_shape}.")
+        return source.gather(data) if data.shape == source.shape else data
+
+    def use_labels(self, layer: layers.Labels | None, is_numbered: bool = False) -> None:
         """Take the supports from `layer`. A paint layer that was made here and never used goes away."""
         if self.paint is not None:
             old = self.paint.layer
@@ -77,8 +97,8 @@ class Workspace:
             if old is self._made and old in self._viewer.layers and not old.data.any():
                 self._viewer.layers.remove(old)
         self.paint = None if layer is None else Paint(layer, self.source)
-        if layer is not None:
-            layer.visible = True
+        if layer is not None and self.paint is not None:
+            layer.visible, self.paint.is_numbered = True, is_numbered
             for value, style in layer.metadata.get(CLASSES, {}).items():
                 if value not in self._classes or self._classes[value].name == ClassStyle.default(value).name:
                     self._classes[value] = style
@@ -122,19 +142,24 @@ class Workspace:
         if self.paint is not None:
             classes = {value: (entry.name, entry.colour) for value, entry in self._classes.items()}
             note = {"image": source.layer.name, "axes": source.axes, "mode": self.mode, "classes": classes}
+            note["is_numbered"] = self.paint.is_numbered
             self.paint.layer.metadata.update({METADATA: note, CLASSES: dict(self._classes)})
         if mask := self.results.layers.get(MASK):
             mask.metadata[CLASSES] = dict(self._classes)
 
     def restyle(self) -> None:
         """Show the classes' current colours."""
-        for layer in (self.paint.layer if self.paint else None, self.results.layers.get(MASK)):
+        for layer in (self.paint.layer if self.paint else None, self.results.layers.get(MASK), self.results.edited):
             if layer is not None:
                 layer.colormap = self._classes.colormap()
+        if self.paint is not None and self.paint.is_numbered:
+            self.paint.layer.colormap = label_colormap()
 
     def set_visible(self, visible: bool, results: set[str]) -> None:
         for layer in (self.source.layer, *self.source.channels, *([self.paint.layer] if self.paint else [])):
             layer.visible = visible
+        if self.results.edited is not None:
+            self.results.edited.visible = visible
         self.show_results(results if visible else set())
 
     def show_results(self, shown: set[str]) -> None:

@@ -1,5 +1,6 @@
 """What every format shares: one sentence when a file fails, and no file left half written."""
 
+import os
 import re
 import tempfile
 from collections.abc import Iterator
@@ -28,6 +29,8 @@ def writing(path: Path) -> Iterator[Path]:
             partial = Path(folder, path.name)
             yield partial
             for file in sorted(Path(folder).iterdir(), key=partial.__eq__):
+                with file.open("rb+") as written:  # or a power cut could leave the new name on an empty file
+                    os.fsync(written.fileno())
                 file.replace(path.with_name(file.name))
     except (OSError, RuntimeError) as error:
         raise FewShotError(f"{path} could not be written: {_reason(error)}.") from error

@@ -1,6 +1,9 @@
 """What a file's name says about its format."""
 
+from collections.abc import Iterable
 from pathlib import Path
+
+from napari_fewshot.errors import FewShotError
 
 PICTURES = (".tif", ".tiff", ".png")
 MEDICAL = (".nii.gz", ".nii", ".seg.nrrd", ".nrrd", ".mha", ".mhd")
@@ -17,6 +20,30 @@ def split_name(path: Path) -> tuple[str, str]:
 def is_medical(path: Path) -> bool:
     ending = split_name(path)[1]
     return ending in MEDICAL if ending else path.is_dir() or is_dicom(path)
+
+
+def images_among(paths: Iterable[Path], results: Path | None = None) -> list[Path]:
+    """Put in place of each folder, unless it is a DICOM series, its images and the series directly inside it."""
+    images = []
+    for path in paths:
+        if not path.is_dir() or is_series(path):
+            images.append(path)
+            continue
+        if results and path.resolve() == results.resolve():
+            raise FewShotError(
+                f"Results in {path} would be taken for images next time: choose another folder for them."
+            )
+        inside = (own for own in sorted(path.iterdir()) if not own.name.startswith("."))
+        if not (found := [own for own in inside if (is_series(own) if own.is_dir() else split_name(own)[1])]):
+            raise FewShotError(f"The folder {path} holds no DICOM series, and no {', '.join(PICTURES + MEDICAL)} file.")
+        images += found
+    if not images:
+        raise FewShotError("There are no images to segment.")
+    return images
+
+
+def is_series(folder: Path) -> bool:
+    return any(is_dicom(file) for file in folder.iterdir() if not split_name(file)[1])
 
 
 def is_dicom(path: Path) -> bool:

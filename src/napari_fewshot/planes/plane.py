@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from napari_fewshot import tiles
+from napari_fewshot.examples import Example
 from napari_fewshot.features.encoders import COARSEST
 from napari_fewshot.labels import UNKNOWN
 from napari_fewshot.planes.contrast import Contrast, is_stained, rescale, windows
@@ -73,17 +74,17 @@ class PaintedTile(PlaneTile):
 
 
 class Support:
-    """A plane and its `labels` (H, W): `UNKNOWN`, 0 for background, or a class's id."""
+    """An example of a plane, with the key by which a model knows it again."""
 
-    def __init__(self, pixels: np.ndarray, labels: np.ndarray, values: list[int]) -> None:
-        self.plane, self.labels, self.values = Plane(pixels), labels, values
-        self.key = self.plane.key, digest(labels)
+    def __init__(self, example: Example) -> None:
+        self.example, self.plane = example, Plane(example.pixels)
+        self.key = self.plane.key, digest(example.labels), example.is_complete
 
     def painted_tiles(self, reference: list[Contrast], classes: tuple[int, ...]) -> list[PaintedTile]:
         plane = ScaledPlane(self.plane, reference)
-        paint = np.full(self.labels.shape, UNKNOWN, np.int8)
+        labels, scribbled = self.example.labels, not self.example.is_complete
+        paint = np.full(labels.shape, UNKNOWN, np.int8)
         for position, value in enumerate((0, *classes)):
-            paint[self.labels == value] = position
-        scribbled = bool(paint.min() == UNKNOWN)
+            paint[labels == value] = position
         padded = torch.from_numpy(np.pad(paint, plane.padding, constant_values=UNKNOWN))
         return [PaintedTile(plane, tile, padded[tile], scribbled) for tile in plane.tiles if padded[tile].max() >= 0]

@@ -8,6 +8,7 @@ from torch import Tensor
 
 _GAIN, _OFFSET, _TINT, _GAMMA, _NOISE = 0.25, 0.1, 0.1, 0.3, 0.04
 _BLUR, _SHADING, _SATURATION, _HUE = 1.0, 0.2, 0.5, 0.3
+_SIGNAL, _COIL, _CURVE = 0.3, 0.3, 0.2
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,20 @@ class Chance:
 
     def integers(self, limit: int, count: int) -> Tensor:
         return torch.randint(limit, (count,), generator=self.generator)
+
+
+def rescanned(pixels: Tensor, shares: Tensor, chance: Chance) -> Tensor:
+    """Vary what differs between patients and MR sequences: each class's signal, the tissue contrast, and the coil.
+
+    `shares` (B, classes, H, W) says roughly where the classes lie.
+    """
+    count = len(pixels)
+    signal = (shares * chance.uniform(_SIGNAL, count, shares.shape[1], 1, 1)).sum(1, keepdim=True)
+    coil = F.interpolate(chance.uniform(_COIL, count, 1, 4, 4), pixels.shape[2:], mode="bicubic")
+    pixels = pixels * (signal + coil).exp()
+    for turns in (1, 2):
+        pixels = pixels + chance.uniform(_CURVE / turns, count, 1, 1, 1) * (pixels * turns * torch.pi).sin()
+    return pixels
 
 
 def relight(pixels: Tensor, chance: Chance, is_stained: bool = False) -> Tensor:

@@ -3,7 +3,7 @@
 import copy
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -44,27 +44,28 @@ class TrainingSummary:
 
 def train(
     network: nn.Module,
-    optimiser: torch.optim.Optimizer,
+    optimisers: Sequence[torch.optim.Optimizer],
     episode_loss: Callable[[], Tensor],
     validation_loss: Callable[[], float],
     budget: Budget,
     monitor: Monitor,
 ) -> TrainingSummary:
     """Train `network` and leave it in evaluation mode, in the state that validated best."""
-    peaks = [group["lr"] for group in optimiser.param_groups]
+    peaks = [(group, group["lr"]) for optimiser in optimisers for group in optimiser.param_groups]
     start, step, spent, validations = time.perf_counter(), 0, 0.0, 0
     best_loss, best_step, best_state = math.inf, 0, network.state_dict()
     network.train()
     while spent < 1:
-        for group, peak in zip(optimiser.param_groups, peaks, strict=True):
+        for group, peak in peaks:
             group["lr"] = peak * _one_cycle(spent)
         with torch.enable_grad():
             loss = episode_loss()
             loss.backward()
         if not math.isfinite(value := loss.item()):
             raise FewShotError("Fine-tuning diverged: its loss is no longer a finite number.")
-        optimiser.step()
-        optimiser.zero_grad()
+        for optimiser in optimisers:
+            optimiser.step()
+            optimiser.zero_grad()
         step += 1
         elapsed = time.perf_counter() - start
         spent, validated = budget.spent(step, elapsed), None

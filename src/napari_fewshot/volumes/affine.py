@@ -1,5 +1,6 @@
 """Finding a support's structures in a query: a search over shifts and sizes, then affine refinement."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
@@ -54,12 +55,14 @@ class Landmarks:
         return cls(extent, offsets, unit_rows(table)[rows], weights / weights.sum())
 
 
-def search(marks: Landmarks, grid: Grid, table: Tensor, rotation: Tensor) -> list[Affine]:
+def search(
+    marks: Landmarks, grid: Grid, table: Tensor, rotation: Tensor, zooms: Sequence[float] = _ZOOMS
+) -> list[Affine]:
     """The best shift into the query's `table` for each size and `rotation`, by trying every cell."""
     grid = grid.cut(table.shape)
     likeness = F.pad(((marks.features * marks.weights[:, None]) @ unit_rows(table).T).view(-1, *grid.shape), (1,) * 6)
     places, starts = grid.points().flatten(0, 2), []
-    for zoom in _ZOOMS:
+    for zoom in zooms:
         steps = (marks.offsets * zoom @ rotation / grid.spacing).round().long()
         z, y, x = ((steps[:, a, None] + torch.arange(n) + 1).clamp(0, n + 1) for a, n in enumerate(grid.shape))
         own = torch.arange(len(steps))[:, None, None, None]

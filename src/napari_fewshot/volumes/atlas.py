@@ -66,12 +66,21 @@ class Atlas:
 
     def locate(self, query: Scan, monitor: Monitor) -> Affine:
         """Find the structures anywhere in `query`."""
-        table = self._features.overview(query, self.scan.field_of_view / TOKENS, monitor) @ self._overview_axes
+        table = self._overview_of(query, 1, monitor)
         tilt = torch.tensor(self.scan.geometry.directions @ query.geometry.directions.T, dtype=torch.float32)
         starts = [Affine.centred(self.extent.centre)]
         for rotation in [torch.eye(3), tilt][: 1 + bool((tilt - torch.eye(3)).abs().max() > _LEAST_TILT)]:
             starts += affine.search(self._overview, query.grid, table, rotation)
         return affine.refine(self._overview, query.grid, table, starts, stiffness=0.3)
+
+    def locate_at(self, zoom: float, query: Scan, monitor: Monitor) -> Affine:
+        """Find the structures in `query`, given that they are `zoom` times as large there."""
+        return affine.search(self._overview, query.grid, self._overview_of(query, zoom, monitor), torch.eye(3), [zoom])[
+            0
+        ]
+
+    def _overview_of(self, query: Scan, zoom: float, monitor: Monitor) -> Tensor:
+        return self._features.overview(query, zoom * self.scan.field_of_view / TOKENS, monitor) @ self._overview_axes
 
     def align(self, query: Region, start: Affine, monitor: Monitor) -> Warp:
         closer = affine.refine(self._landmarks, query.fine, query.table(COARSE, query.grid(1.5)), [start], 0.15)

@@ -7,7 +7,7 @@ from torch import Tensor
 from napari_fewshot.labels import UNKNOWN
 from napari_fewshot.training.episodes import CROPS, Episode
 from napari_fewshot.training.holdout import held_out
-from napari_fewshot.training.lighting import Chance, relight
+from napari_fewshot.training.lighting import Chance, relight, rescanned
 from napari_fewshot.volumes.atlas import Atlas
 from napari_fewshot.volumes.features import Region
 from napari_fewshot.volumes.grid import Grid
@@ -60,7 +60,7 @@ class VolumeEpisodes:
         """The pixels' last channels are the guess. For `validation`, the target is the labels that are held out."""
         owners = self._chance.integers(len(self._atlases), CROPS).tolist()
         planes = [self._plane(owner, slot) for slot, owner in enumerate(owners)]
-        pixels, guesses, paints, targets = [], [], [], []
+        pixels, shares, guesses, paints, targets = [], [], [], [], []
         for slot, (owner, (points, _, _)) in enumerate(zip(owners, planes, strict=True)):
             atlas = self._atlases[owner]
             grid = atlas.scan.grid_of(atlas.region.block)
@@ -73,10 +73,11 @@ class VolumeEpisodes:
             error = float(self._chance.uniform(1).abs() * _ERROR * atlas.sizes[atlas.sizes > 0].median())
             wrong = points + self._field(error, 4) + self._chance.uniform(error / 2, 3)
             pixels.append(self._slabs[owner].read(points))
+            shares.append(atlas.region.fine.read(atlas.shares, points).movedim(-1, 0))
             guesses.append(atlas.region.fine.read(atlas.shares, wrong).movedim(-1, 0))
             paints.append(paint)
             targets.append(labels[..., int(validation)])
-        lit = relight(torch.stack(pixels), self._chance)
+        lit = relight(rescanned(torch.stack(pixels), torch.stack(shares), self._chance), self._chance)
         return Episode(torch.cat([lit, torch.stack(guesses)], 1), torch.stack(paints), torch.stack(targets))
 
     def _plane(self, owner: int, slot: int) -> tuple[Tensor, Tensor, Tensor]:

@@ -1,14 +1,16 @@
 """The model for volumes: which supports are ready, and which of them speak for a query."""
 
 from collections.abc import Hashable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import torch
 
 from napari_fewshot.errors import FewShotError
 from napari_fewshot.geometry import Geometry
-from napari_fewshot.labels import classes_to_learn
+from napari_fewshot.image import Image
+from napari_fewshot.io.manifest import Options
+from napari_fewshot.labels import check_channels, classes_to_learn
 from napari_fewshot.planes.features import TileFeatures
 from napari_fewshot.prediction import Prediction
 from napari_fewshot.progress import Monitor
@@ -36,16 +38,21 @@ class VolumeModel:
     """State changes only once a step has succeeded, so a cancelled or failed call leaves the model as it was."""
 
     budget = Budget(steps=3000, seconds=120)
+    prepare, Network = VolumeSupport, VolumeNetwork
     _fit: _Fit | None = None
     tuned: VolumeNetwork | None = None
 
     def __init__(self, frozen: TileFeatures, seed: int) -> None:
         self._features, self._seed = VolumeFeatures(frozen), seed
 
+    def blank(self) -> "VolumeModel":
+        """A model that has seen no labels, to test on."""
+        return VolumeModel(self._features.frozen, self._seed)
+
     @torch.no_grad()
     def fit(self, supports: list[VolumeSupport], monitor: Monitor) -> _Fit:
         """Prepare the complete supports. The others are completed when another scan needs them."""
-        values = {value for support in supports for value in support.values}
+        values = {value for support in supports for value in support.example.values}
         classes = classes_to_learn(values, {len(support.voxels) for support in supports}, "volume")
         fit, old = _Fit(supports, classes, supports[0].geometry.slice_normal), self._fit
         if old and (old.classes, old.normal) == (classes, fit.normal):
@@ -62,16 +69,16 @@ class VolumeModel:
         atlases = [atlas for _, atlas in self._atlases(fit, supports, monitor)]
         if not atlases:
             raise FewShotError("No structure was found to train on: paint more of the supports.")
-        tuned = VolumeNetwork(self._features.frozen, fit.classes, atlases[0].scan.channels)
-        summary = tuned.learn(atlases, budget, self._seed, monitor)
+        tuned = VolumeNetwork(self._features.frozen, fit.classes, atlases[0].scan.channels, self._seed, monitor)
+        summary = tuned.learn(atlases, budget, monitor)
         self.tuned = tuned
         return summary
 
     @torch.no_grad()
-    def predict(self, fit: _Fit, voxels: np.ndarray, geometry: Geometry, align: bool, monitor: Monitor) -> Prediction:
-        """Segment `voxels` (C, ...). If they are those of a partly painted support, its paint is kept."""
-        if len(voxels) != (channels := len(fit.supports[0].voxels)):
-            raise FewShotError(f"The image has {len(voxels)} channel(s), but the supports have {channels}.")
+    def predict(self, fit: _Fit, image: Image, align: bool, monitor: Monitor) -> Prediction:
+        """Segment a volume. If it is that of a partly painted support, its paint is kept."""
+        voxels, geometry = image.volume(), image.grid
+        check_channels(len(voxels), len(fit.supports[0].voxels))
         key = image_key(voxels, geometry)
         own = next((one for one in fit.supports if one.image_key == key and not one.is_complete), None)
         atlases = self._atlases(fit, [support for support in fit.supports if support is not own], monitor)
@@ -85,10 +92,10 @@ class VolumeModel:
 
     def _atlas(self, fit: _Fit, support: VolumeSupport, monitor: Monitor) -> Atlas | None:
         voxels, geometry = support.voxels, support.geometry
-        if not support.is_complete and max(support.values):
+        if not support.is_complete and max(support.example.values):
             others = self._atlases(fit, [other for other in fit.supports if other.is_complete], monitor)
             labels = self._segment(fit, voxels, geometry, support, others, True, monitor, None).labels
-            support = VolumeSupport(support.name, voxels, geometry, labels.astype(np.int32), support.values)
+            support = VolumeSupport(replace(support.example, labels=labels.astype(np.int32), is_complete=True))
         if support.labels.max() <= 0:
             return None
         scan = Scan(voxels, geometry, fit.normal)
@@ -121,4 +128,5 @@ class VolumeModel:
             assert paint is not None
             answer = completion.from_paint(self._features, scan, paint, len(fit.classes), self._seed, monitor)
         maps = on_voxels(answer.region, answer.maps, paint)
-        return Prediction(fit.classes, *maps, "ZYX", geometry, alignments=answer.alignments)
+        image = Image(voxels, "CZYX", geometry=geometry)
+        return Prediction(fit.classes, *maps, image, Options(mode="volume"), alignments=answer.alignments)

@@ -2,22 +2,21 @@
 
 import numpy as np
 
+from napari_fewshot.examples import Example
 from napari_fewshot.geometry import Geometry
 from napari_fewshot.labels import UNKNOWN
 from napari_fewshot.planes.plane import digest
 
 
 class VolumeSupport:
-    """`voxels` (C, ...) and `labels` lie on `geometry`. A label is `UNKNOWN`, 0 for background, or a class's id."""
+    """An example of a volume, with the keys by which a model knows it again."""
 
-    def __init__(
-        self, name: str, voxels: np.ndarray, geometry: Geometry, labels: np.ndarray, values: list[int]
-    ) -> None:
-        self.name, self.voxels, self.geometry, self.labels, self.values = name, voxels, geometry, labels, values
-        self.is_complete = bool(labels.min() != UNKNOWN)
-        standard = geometry.upright(2)
-        self.image_key = image_key(voxels, geometry)
-        self.key = self.image_key, digest(geometry.turn(labels, standard)), standard.affine[:3, :3].tobytes()
+    def __init__(self, example: Example) -> None:
+        self.example, self.name, self.is_complete = example, example.name, example.is_complete
+        self.voxels, self.geometry, self.labels = example.pixels, example.image.grid, example.labels
+        standard = self.geometry.upright(2)
+        self.image_key = image_key(self.voxels, self.geometry)
+        self.key = self.image_key, digest(self.geometry.turn(self.labels, standard)), standard.affine[:3, :3].tobytes()
 
     @property
     def painted_normal(self) -> int:

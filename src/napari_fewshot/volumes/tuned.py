@@ -26,25 +26,25 @@ _BATCH = 8
 class VolumeNetwork:
     """A GP-UNet with the `classes` and `channels` that it is trained for."""
 
-    _unet: TrainableUNet
-    _seed: int
+    def __init__(
+        self, frozen: TileFeatures, classes: tuple[int, ...], channels: int, seed: int, monitor: Monitor
+    ) -> None:
+        self.classes, self.channels, self._seed = classes, channels, seed
+        seen = 3 if channels == 1 else channels
+        self.unet = TrainableUNet(frozen, seen, len(classes), seed, monitor, guides=len(classes))
 
-    def __init__(self, frozen: TileFeatures, classes: tuple[int, ...], channels: int) -> None:
-        self._frozen, self.classes, self.channels = frozen, classes, channels
-
-    def learn(self, atlases: list[Atlas], budget: Budget, seed: int, monitor: Monitor) -> TrainingSummary:
-        channels, classes = 3 if self.channels == 1 else self.channels, len(self.classes)
-        self._unet, self._seed = TrainableUNet(self._frozen, channels, classes, seed, monitor, guides=classes), seed
-        episodes = VolumeEpisodes(atlases, torch.Generator().manual_seed(seed))
+    def learn(self, atlases: list[Atlas], budget: Budget, monitor: Monitor) -> TrainingSummary:
+        episodes = VolumeEpisodes(atlases, torch.Generator().manual_seed(self._seed))
         checked = [episodes.draw(validation=True) for _ in range(_VALIDATED)]
 
         def losses(episode: Episode) -> tuple[Tensor, Tensor]:
-            logits = self._with_guess(self._unet.episode(episode), episode.pixels)
+            logits = self._with_guess(self.unet.episode(episode), episode.pixels)
             return cross_entropy_and_dice(logits, episode.target.to(logits.device))
 
-        return self._unet.train(
+        return self.unet.train(
             lambda: torch.add(*losses(episodes.draw())),
             lambda: sum(float(losses(episode)[0]) for episode in checked) / len(checked),
+            len(atlases),
             budget,
             monitor,
         )
@@ -63,14 +63,14 @@ class VolumeNetwork:
                 part = slice(start, start + _BATCH)
                 points = grid.points(part)
                 pixels = torch.cat([slabs.read(points), resize(guess[part], points.shape).movedim(-1, 1)], 1)
-                logits = self._with_guess(self._unet.decode(self._unet.encode(pixels), posterior), pixels)
+                logits = self._with_guess(self.unet.decode(self.unet.encode(pixels), posterior), pixels)
                 total[part] += resize(logits.softmax(1).movedim(1, -1).cpu(), total[part].shape)
         return total / len(_ZOOMS)
 
     def _condition(self, atlases: list[Atlas]) -> Posterior:
         episodes = VolumeEpisodes(atlases, torch.Generator().manual_seed(self._seed))
         drawn = (episodes.draw() for _ in range(_CONDITIONED))
-        return self._unet.condition([self._unet.observe(self._unet.encode(e.pixels)[-1], e.target) for e in drawn])
+        return self.unet.condition([self.unet.observe(self.unet.encode(e.pixels)[-1], e.target) for e in drawn])
 
     def _with_guess(self, logits: Tensor, pixels: Tensor) -> Tensor:
         guess = with_background(pixels[:, -len(self.classes) :].movedim(1, -1)).movedim(-1, 1)

@@ -1,12 +1,14 @@
 """Joining the opinions of the supports, each by how well it fits the query."""
 
+from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from napari_fewshot.prediction import Alignment
+from napari_fewshot.prediction import LEAST_QUALITY, Alignment
 from napari_fewshot.progress import Monitor, Progress
 from napari_fewshot.volumes import regression
 from napari_fewshot.volumes.affine import Affine
@@ -17,14 +19,25 @@ from napari_fewshot.volumes.features import TOKENS, Region, VolumeFeatures
 from napari_fewshot.volumes.grid import resize
 from napari_fewshot.volumes.regression import Maps
 from napari_fewshot.volumes.scan import Extent, Scan
+from napari_fewshot.volumes.smoothing import along_edges
 from napari_fewshot.volumes.tuned import VolumeNetwork
 
 _CHOOSINESS = 20  # a support whose quality is lower by the inverse of this has 1/e of the weight
 _PROTOTYPE_SHARE, _REDRAWN_SHARE = 0.08, 0.6
-# The network has seen only the supports' scanners, so it settles doubtful voxels and cannot outvote sure ones.
-_NETWORK_SHARE = 0.3
+# The network has seen only the supports' scanners, so it cannot outvote sure voxels.
+_NETWORK_SHARE = 0.45
+_FAR_ZOOMS = (0.45, 1.6, 2.3)
 # Alignment qualities, and the share of the vote that the aligned labels have at each.
 _QUALITIES, _LABEL_SHARES = (0.6, 0.72, 0.9), (0.22, 0.55, 0.9)
+
+
+@dataclass(frozen=True, eq=False)
+class _Aligned:
+    """For each support, the query's region in its terms, its warp, and how well that fits."""
+
+    regions: list[Region]
+    warps: list[Warp]
+    qualities: list[float]
 
 
 def from_supports(
@@ -38,14 +51,18 @@ def from_supports(
 ) -> Answer:
     """Align each of the `named` atlases to `scan`, and join their votes."""
     atlases = [atlas for _, atlas in named]
-    starts = [atlas.locate(scan, monitor) if align else Affine.centred(atlas.extent.centre) for atlas in atlases]
-    raw = _region(features, scan, paint, atlases, starts, monitor)
-    regions, qualities = [raw.projected(atlas.axes) for atlas in atlases], []
-    warps: list[Warp] = []
-    for atlas, region, start in zip(atlases, regions, starts, strict=True):
-        monitor.report(Progress("Aligning", len(warps) / len(atlases)))
-        warps.append(atlas.align(region, start, monitor) if align else Warp.rigid(start, region))
-        qualities.append(atlas.quality(region, warps[-1]))
+
+    def attempt(starts: list[Affine]) -> _Aligned:
+        return _aligned(_region(features, scan, paint, atlases, starts, monitor), atlases, starts, align, monitor)
+
+    found = attempt(
+        [atlas.locate(scan, monitor) if align else Affine.centred(atlas.extent.centre) for atlas in atlases]
+    )
+    if align and max(found.qualities) < LEAST_QUALITY:
+        # Features at one scale do not find structures of quite another, such as an enlarged gland.
+        others = (attempt([atlas.locate_at(zoom, scan, monitor) for atlas in atlases]) for zoom in _FAR_ZOOMS)
+        found = max(chain([found], others), key=lambda own: max(own.qualities))
+    regions, warps, qualities = found.regions, found.warps, found.qualities
     weights = (torch.tensor(qualities) * _CHOOSINESS).softmax(0).tolist()
     best, sums = int(np.argmax(weights)), [torch.zeros(())] * 3
     trust = float(np.interp(qualities[best], _QUALITIES, _LABEL_SHARES))
@@ -63,9 +80,19 @@ def from_supports(
     return Answer(regions[best], Maps(*sums), length, alignments)
 
 
+def _aligned(raw: Region, atlases: list[Atlas], starts: list[Affine], align: bool, monitor: Monitor) -> _Aligned:
+    result = _Aligned([raw.projected(atlas.axes) for atlas in atlases], [], [])
+    for atlas, region, start in zip(atlases, result.regions, starts, strict=True):
+        monitor.report(Progress("Aligning", len(result.warps) / len(atlases)))
+        result.warps.append(atlas.align(region, start, monitor) if align else Warp.rigid(start, region))
+        result.qualities.append(atlas.quality(region, result.warps[-1]))
+    return result
+
+
 def with_network(answer: Answer, network: VolumeNetwork, atlases: list[Atlas], monitor: Monitor) -> Answer:
     scores = answer.maps.scores
-    return answer.with_scores(scores.lerp(network.vote(answer.region, scores, atlases, monitor), _NETWORK_SHARE))
+    joined = scores.lerp(network.vote(answer.region, scores, atlases, monitor), _NETWORK_SHARE)
+    return answer.with_scores(along_edges(answer.region, joined))
 
 
 def _region(

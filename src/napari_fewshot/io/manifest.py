@@ -1,0 +1,74 @@
+"""The JSON in a .fewshot file. Files of every released format must go on opening, so a change needs a migration."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveFloat, PositiveInt, ValidationError
+
+from napari_fewshot.errors import FewShotError
+from napari_fewshot.labels import DEFAULT_THRESHOLD
+
+FORMAT = 1
+
+Mode = Literal["planes", "volume"]
+_Row = tuple[float, float, float, float]
+_ClassId = Annotated[int, Field(gt=0, lt=2**31)]
+
+
+class _Part(BaseModel):
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+
+
+class Options(_Part):
+    """The settings on which results depend. The device and the folder of encoders belong to the machine."""
+
+    mode: Mode
+    seed: int = 0
+    align: bool = True
+    threshold: float = Field(default=DEFAULT_THRESHOLD, ge=0, le=1)
+    split: bool = True
+    min_size: float | None = Field(default=None, ge=0)
+    by_plane: bool = False
+
+    @classmethod
+    def of(cls, **values: Any) -> "Options":
+        try:
+            return cls(**values)
+        except ValidationError as error:
+            first = error.errors()[0]
+            raise FewShotError(
+                f"The {first['loc'][0]} cannot be {first['input']!r}: {first['msg'].lower()}."
+            ) from error
+
+    def changed(self, **values: Any) -> "Options":
+        """With those of `values` that are not None."""
+        return self.of(**self.model_dump() | {name: value for name, value in values.items() if value is not None})
+
+
+class _Class(_Part):
+    name: str
+    colour: str = Field(pattern="^#[0-9a-fA-F]{6}$")
+
+
+class _Support(_Part):
+    name: str
+    index: tuple[NonNegativeInt, ...]
+    enabled: bool
+    affine: tuple[_Row, _Row, _Row, _Row] | None
+    is_scan: bool
+    sides: dict[Literal["Z", "Y", "X"], PositiveFloat]
+    unit: Literal["px", "nm", "um", "mm", "cm", "m", "inch"]
+
+
+class _Network(_Part):
+    classes: tuple[_ClassId, ...] = Field(min_length=1)
+    channels: PositiveInt
+    steps: PositiveInt
+
+
+class Manifest(_Part):
+    format: Literal[1]
+    versions: dict[str, str]
+    options: Options
+    classes: dict[_ClassId, _Class]
+    supports: list[_Support]
+    networks: dict[Mode, _Network]

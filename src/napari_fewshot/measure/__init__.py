@@ -1,0 +1,1 @@
+"""Numbers from a mask: its objects, their sizes, and its agreement with a reference."""
