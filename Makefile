@@ -12,7 +12,7 @@ test: .venv/installed system
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(XVFB) $(BIN)/pytest
+	OMP_NUM_THREADS=1 $(XVFB) $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv

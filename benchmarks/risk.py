@@ -55,7 +55,7 @@ def samples(args):
     found = defaultdict(dict)
     for file in sorted(args.samples.glob("*.npy")):
         mode, task, name = file.stem.split()
-        found[mode][task, name] = np.load(file)
+        found[mode][task, name] = np.load(file)[..., : 3 + len(risk.WEIGHTS[mode])]
     return found
 
 
@@ -69,7 +69,7 @@ def fitted(args, sets, without=None):
 
 def fit(args):
     for mode, sets in samples(args).items():
-        print(mode, tuple(fitted(args, sets).round(2).tolist()))
+        print(mode, tuple(fitted(args, sets).astype(float).round(2).tolist()))
 
 
 def binned(chances, wrong):

@@ -67,7 +67,8 @@ class Image:
     def calibration(self) -> PixelSize:
         """The pixel size that was given, or else that of the geometry."""
         if self.pixel_size is None and self.geometry is not None:
-            return PixelSize(dict(zip(self.spatial_axes, self.geometry.spacing.tolist(), strict=True)), "mm")
+            sides = zip(self.spatial_axes, self.geometry.spacing.tolist(), strict=True)
+            return PixelSize({axis: side for axis, side in sides if axis != "T"}, "mm")
         return self.pixel_size or PixelSize()
 
     @property

@@ -1,7 +1,7 @@
 """What the model says about an image."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from os import PathLike
 from pathlib import Path
@@ -125,10 +125,18 @@ class Prediction:
     @cached_property
     def suggestion(self) -> Suggestion | None:
         """Where in this image to paint next, unless all of it is a complete support."""
-        planes = (suggestion.in_plane(self.error_risk, self.gp_variance, key, self.axes) for key in self._open_planes())
-        best = max(planes, key=lambda own: own.worth, default=None)
-        # Volumes compete as wholes.
-        return replace(best, worth=self.doubt) if best and self.mode == "volume" else best
+        risks, variance, is_volume = self.error_risk, self.gp_variance, self.mode == "volume"
+
+        def worth(key: Key) -> float:
+            if is_volume:
+                return float(suggestion.need(risks[key], variance[key]).mean())
+            return suggestion.doubt(risks[key], self.labels[key])
+
+        if (key := max(self._open_planes(), key=worth, default=None)) is None:
+            return None
+        region = suggestion.region_in(suggestion.need(risks[key], variance[key]), key)
+        # With other images, a volume competes as a whole.
+        return Suggestion(self.doubt if is_volume else worth(key), region, self.axes)
 
     def labels_at(self, threshold: float) -> np.ndarray:
         """The labels for another threshold on `foreground`."""

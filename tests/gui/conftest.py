@@ -59,11 +59,15 @@ class User:
         QTest.mouseRelease(canvas.native, Qt.MouseButton.LeftButton, pos=places[-1])
 
 
+@pytest.fixture(autouse=True)
+def own_autosave_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("FEWSHOT_AUTOSAVE", str(tmp_path / "autosave"))
+
+
 @pytest.fixture
-def user(make_napari_viewer, qtbot, tmp_path, monkeypatch):
+def user(make_napari_viewer, qtbot):
     from npe2 import PluginManager
 
-    monkeypatch.setenv("FEWSHOT_AUTOSAVE", str(tmp_path / "autosave"))
     viewer = make_napari_viewer(show=True)
     if "napari-fewshot" not in PluginManager.instance():
         PluginManager.instance().register("napari-fewshot")

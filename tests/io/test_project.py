@@ -36,6 +36,13 @@ def test_a_loaded_project_predicts_the_same_and_learns_on(support, query, stroke
             own.add_support(*query, name="strokes")
 
 
+def test_what_could_not_be_opened_is_not_written(model, tmp_path):
+    model.styles[1] = ClassStyle("Nuclei", "red")
+    with pytest.raises(FewShotError, match="classes 1 colour is 'red'"):
+        model.save(tmp_path / "a.fewshot")
+    assert not any(tmp_path.iterdir())
+
+
 def test_format_1_opens_whole(tmp_path, iou):
     document = project.read(FORMAT_1)
     assert document.classes == {1: ClassStyle("Nuclei", "#ffb000"), 2: ClassStyle("Rods", "#00c8ff")}

@@ -6,6 +6,7 @@ import torch.nn.functional as F
 from napari_fewshot.progress import Monitor
 from napari_fewshot.training.loop import Budget, train
 from napari_fewshot.training.losses import cross_entropy_and_dice
+from napari_fewshot.training.muon import Muon
 
 
 def run(budget, validation_loss):
@@ -43,3 +44,11 @@ def test_losses_leave_out_unknown_pixels():
     torch.testing.assert_close(cross_entropy, F.cross_entropy(logits, labels, ignore_index=-1))
     p, t = logits.softmax(1)[:, 1][labels >= 0], labels[labels >= 0]
     torch.testing.assert_close(dice, 1 - (2 * (p * t).sum() + 1) / (p.sum() + t.sum() + 1))
+
+
+def test_muon_moves_as_far_in_weak_directions_as_in_strong_ones():
+    weights = torch.zeros(16, 4, 3, 3, requires_grad=True)
+    weights.grad = torch.eye(16, 36).mul(torch.logspace(0, -1.5, 16)[:, None]).view_as(weights)
+    Muon([weights], lr=1, weight_decay=0).step()
+    steps = -weights.detach().flatten(1).diagonal()
+    assert 0.6 < steps.min() < steps.max() < 1.3

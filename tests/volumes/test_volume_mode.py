@@ -4,6 +4,7 @@ import nibabel
 import numpy as np
 import pytest
 from scipy.ndimage import gaussian_filter
+from sklearn.metrics import roc_auc_score
 
 from napari_fewshot import AlignmentWarning, Cancelled, FewShotError, Segmenter
 from napari_fewshot.phantom import patient
@@ -45,6 +46,26 @@ def test_one_patient_segments_another(result, dice):
     (alignment,) = result.alignments
     assert (alignment.support, alignment.weight) == ("first", 1)
     assert np.corrcoef(alignment.image.ravel(), SECOND[0].data.ravel())[0, 1] > 0.75
+
+
+def test_risk_objects_and_scores_of_a_volume(result, patients):
+    wrong = result.labels != SECOND[1]
+    assert roc_auc_score(wrong.ravel(), result.error_risk.ravel()) > 0.95
+    index, rows, columns = result.suggestion.region
+    assert wrong[index, rows, columns].mean() > 5 * wrong.mean()
+    table = result.objects().table
+    assert table["class"] == [1, 2, 3]
+    assert table["volume_mm3"][0] == pytest.approx(result.millilitres[1] * 1000, rel=0.02)
+    liver = result.compare(patients[1][1])[1]
+    assert (liver.dice > 0.85, 0 < liver.hd95 < 12, liver.unit) == (True, True, "mm")
+
+
+def test_two_patients_score_each_other(model, result, patients):
+    assert model.estimate().before == {}
+    model.add_support(*patients[1])
+    estimate = model.estimate()
+    assert (estimate.metric, estimate.warnings) == ("Dice", [])
+    assert estimate.before == pytest.approx({key: own.dice for key, own in result.compare(SECOND[1]).items()}, abs=0.05)
 
 
 def test_any_axis_order_gives_the_same_mask_on_its_own_grid(model, result, patients, tmp_path, dice):
@@ -117,7 +138,7 @@ def test_a_stroke_on_the_query_corrects_it_and_leaves_the_rest(model, result, di
     assert dice(labels, result.labels * (result.labels > 1)) > 0.95
 
 
-def test_fine_tuning_changes_the_result_and_cancelling_does_not(model, result, patients, dice):
+def test_fine_tuning_changes_the_result_and_cancelling_does_not(model, result, patients, dice, tmp_path):
     seen = []
     with pytest.raises(Cancelled):
         model.fine_tune(progress=seen.append, cancel=lambda: len(seen) > 2)
@@ -126,6 +147,9 @@ def test_fine_tuning_changes_the_result_and_cancelling_does_not(model, result, p
     tuned = model.predict(patients[1][0])
     assert not np.array_equal(tuned.probability, result.probability)
     assert dice(tuned.labels, SECOND[1]) > 0.85
+    model.save(tmp_path / "a.fewshot")
+    loaded = Segmenter.load(tmp_path / "a.fewshot", device="cpu")
+    np.testing.assert_array_equal(loaded.predict(patients[1][0]).probability, tuned.probability)
 
 
 @pytest.mark.parametrize("shape", [(2, 5, 5), (3, 90, 6)])
@@ -153,3 +177,11 @@ def test_a_prostate_is_found_across_institutions(real_data, dice):
     model.add_support(folder / "images/UCL_case26.nii.gz", folder / "labels/UCL_case26.nii.gz")
     truth = np.asarray(nibabel.load(folder / "labels/BIDMC_case04.nii.gz").dataobj).T
     assert dice(model.predict(folder / "images/BIDMC_case04.nii.gz").labels, truth) > 0.7
+
+
+def test_a_gland_of_quite_another_size_is_found_on_a_second_try(real_data):
+    folder, model = real_data / "mr/prostate_zones", Segmenter(mode="volume")
+    model.add_support(folder / "images/RUNMC_case17.nii.gz", folder / "labels/RUNMC_case17.nii.gz")
+    with pytest.warns(AlignmentWarning):
+        result = model.predict(folder / "images/RUNMC_case23.nii.gz")
+    assert result.compare(folder / "labels/RUNMC_case23.nii.gz")[2].dice > 0.4

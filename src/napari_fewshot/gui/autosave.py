@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import time
 import uuid
 from collections.abc import Callable
 from pathlib import Path
@@ -16,7 +17,9 @@ FOLDER_VARIABLE = "FEWSHOT_AUTOSAVE"
 
 
 class Autosave:
-    """A panel's own folder, which its lock marks as in use. The system releases the lock if the process dies."""
+    """A panel's own folder, which its lock marks as in use. The lock is stale once its process has died."""
+
+    seconds = 0.0  # that the last copy took to write
 
     def __init__(self, folder: Path | None = None) -> None:
         self.folder = folder or _root() / uuid.uuid4().hex
@@ -37,7 +40,9 @@ class Autosave:
             self.folder.mkdir(0o700, parents=True, exist_ok=True)
             if not self._lock.isLocked():
                 self._lock.tryLock(0)
+            start = time.monotonic()
             project.write(self.file, make())
+            self.seconds = time.monotonic() - start
         except (OSError, FewShotError) as error:
             raise FewShotError(f"Your paint is not being autosaved, so save it yourself. {error}") from error
 

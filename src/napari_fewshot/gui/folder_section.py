@@ -31,10 +31,12 @@ class FolderSection(QWidget):
             edit.line_edit.native.setPlaceholderText(hint)
             edit.line_edit.native.setMinimumWidth(60)
             edit.line_edit.native.editingFinished.connect(self._list)
+            edit.margins = (0, 0, 0, 0)
             edit.choose_btn.text = "Folder…"
             edit.choose_btn.changed.connect(self._list)
         self._form = Container(widgets=[self.images, self.results])
         self._form.margins = (0, 0, 0, 0)
+        self._form.native.layout().setSpacing(2)
         self.objects = QCheckBox("Objects")
         self.objects.setToolTip("Also write a table of each image's objects, with the settings under Measure")
         self.run = button("Run", "Segment the folder. After Cancel, it goes on where it stopped.", self._run)

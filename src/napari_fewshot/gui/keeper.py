@@ -13,7 +13,7 @@ from napari_fewshot.gui.controller import Controller
 from napari_fewshot.gui.restoring import restore
 from napari_fewshot.io import project
 
-_AUTOSAVE_MS = 3000
+_AUTOSAVE_SECONDS, _REST = 3, 10  # large supports are written less often, so as to take a tenth of the time at most
 
 
 class Keeper(QObject):
@@ -77,7 +77,7 @@ class Keeper(QObject):
 
     def _keep_soon(self) -> None:
         if not self._timer.isActive():
-            self._timer.start(_AUTOSAVE_MS)
+            self._timer.start(round(1000 * max(_AUTOSAVE_SECONDS, _REST * self._autosave.seconds)))
 
     def _keep(self, then: Callable[[], object] | None = None) -> None:
         if not self._controller.writer.idle and then is None:

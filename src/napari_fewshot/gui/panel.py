@@ -1,7 +1,7 @@
 """The dock widget, which lays out the sections in the order of the work."""
 
 from napari import Viewer
-from qtpy.QtCore import QEvent, QSize, Qt, QTimer
+from qtpy.QtCore import QEvent, QSize, Qt
 from qtpy.QtOpenGLWidgets import QOpenGLWidget
 from qtpy.QtWidgets import QApplication, QFrame, QScrollArea, QVBoxLayout, QWidget
 
@@ -41,7 +41,8 @@ class Panel(QScrollArea):
         self.file = FileSection(self.controller, self.keeper)
         pages = {"Check": self.check, "Measure": self.measure, "Folder": self.folder, "File": self.file}
         self.more = MoreSection(pages | {"Settings": self.settings})
-        self.more.toggle.toggled.connect(lambda: QTimer.singleShot(50, self._scroll_down))
+        if bar := self.verticalScrollBar():
+            bar.rangeChanged.connect(self._scroll_down)
         self.content = QWidget()
         self.content.setStyleSheet("QGroupBox {padding: 0; padding-top: 6px}")
         layout = QVBoxLayout(self.content)
@@ -65,7 +66,8 @@ class Panel(QScrollArea):
         self.controller.project.refresh()
 
     def _scroll_down(self) -> None:
-        self.ensureVisible(0, self.content.height())
+        if self.more.toggle.isChecked():
+            self.ensureVisible(0, self.content.height())
 
     def _use_canvas_context(self) -> None:
         # To remove a layer, napari sends OpenGL commands to whichever context is current. After the progress

@@ -14,6 +14,11 @@ _Row = tuple[float, float, float, float]
 _ClassId = Annotated[int, Field(gt=0, lt=2**31)]
 
 
+def explain(error: ValidationError) -> str:
+    first = error.errors()[0]
+    return f"{' '.join(map(str, first['loc']))} is {first['input']!r:.60} ({first['msg'].lower()})."
+
+
 class _Part(BaseModel):
     model_config = ConfigDict(frozen=True, allow_inf_nan=False)
 
@@ -34,10 +39,7 @@ class Options(_Part):
         try:
             return cls(**values)
         except ValidationError as error:
-            first = error.errors()[0]
-            raise FewShotError(
-                f"The {first['loc'][0]} cannot be {first['input']!r}: {first['msg'].lower()}."
-            ) from error
+            raise FewShotError(f"A setting is wrong: {explain(error)}") from error
 
     def changed(self, **values: Any) -> "Options":
         """With those of `values` that are not None."""

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from pydantic import ValidationError
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
@@ -19,7 +20,7 @@ from napari_fewshot.errors import FewShotError
 from napari_fewshot.examples import Example
 from napari_fewshot.geometry import Geometry
 from napari_fewshot.io.guards import reading, writing
-from napari_fewshot.io.manifest import FORMAT, Manifest, Options
+from napari_fewshot.io.manifest import FORMAT, Manifest, Options, explain
 from napari_fewshot.labels import UNKNOWN, ClassStyle, classes_among
 from napari_fewshot.pixel_size import PixelSize
 
@@ -65,6 +66,10 @@ def write(path: Path, document: Document) -> None:
     """Write the file whole, or leave what was there."""
     manifest, tensors = _taken_apart(document)
     text = json.dumps(manifest)
+    try:
+        Manifest.model_validate_json(text)
+    except ValidationError as error:
+        raise FewShotError(f"{path} is not written, as it could not be opened again: {explain(error)}") from error
     content = save(tensors, {_KEY: text, "sha256": _checksum(text, tensors)})
     with writing(path) as partial:
         partial.write_bytes(content)

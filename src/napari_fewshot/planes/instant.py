@@ -13,6 +13,7 @@ from napari_fewshot.planes.plane import PaintedTile
 
 _PROCESS = GaussianProcess(length=1.0, noise=0.2)
 _INDUCING, _OBSERVED, _GUESSED = 640, 16_000, 1500
+_LEAST_OF_A_CLASS = 32
 _BLOCK = 2  # a cell regresses the 2x2 block of mask values under it
 # The mean shrinks towards 0 away from the paint, so a class begins a little below one half.
 _EDGE, _STEEPNESS = 0.45, 10.0
@@ -32,7 +33,7 @@ class InstantModel:
         for tile in tiles:
             points = embed(tile).flatten(0, 1)
             cells, targets, kinds = _painted_cells(tile.paint, classes)
-            rows = draw(chances(kinds), max(256, _OBSERVED // len(tiles)), generator)
+            rows = _observed(kinds, max(256, _OBSERVED // len(tiles)), generator)
             painted.append(Observations(points[cells[rows]], targets[rows].to(points.device), kinds[rows]))
             if tile.is_scribbled:
                 weights = torch.ones(len(points)).index_fill_(0, cells, 0)
@@ -63,6 +64,16 @@ class InstantModel:
 def log_odds(mean: Tensor) -> Tensor:
     """Each class's log odds against the background, from its GP mean."""
     return (mean - _EDGE) * _STEEPNESS
+
+
+def _observed(kinds: Tensor, count: int, generator: torch.Generator) -> Tensor:
+    """Choose as if this tile were the only one, and thin that evenly, but for the smallest classes.
+
+    Choosing few cells at once would give objects a larger share with each support, and so make them grow.
+    """
+    rows = draw(chances(kinds), _OBSERVED, generator)
+    expected = torch.bincount(kinds[rows]) * count / len(rows)
+    return rows[draw((_LEAST_OF_A_CLASS / expected).clamp(min=1)[kinds[rows]], count, generator)]
 
 
 def _painted_cells(paint: Tensor, classes: int) -> tuple[Tensor, Tensor, Tensor]:

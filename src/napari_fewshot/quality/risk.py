@@ -6,10 +6,11 @@ import numpy as np
 from scipy.ndimage import find_objects, uniform_filter
 from scipy.special import expit
 
-# For each mode, the weights of a constant and of each term of `evidence`, from `benchmarks/risk.py fit`.
+# For each mode, the weights of a constant and of the first terms of `evidence`, from `benchmarks/risk.py fit`.
+# Between scans, the last two terms say more about the kind of scan than about a voxel.
 WEIGHTS = {
-    "planes": (-0.7, -0.55, 0.92, 1.0, 1.0, 1.37, 0.63),
-    "volume": (-0.7, -0.55, 0.92, 1.0, 1.0, 1.37, 0.63),
+    "planes": (-0.5, -0.48, 1.02, 1.34, 1.27, 1.1, 0.39),
+    "volume": (-0.59, -0.13, 0.79, 2.25, 1.0),
 }
 _CLOSE, _NEARBY, _AROUND = 5, 11, 41  # the sides of windows, in pixels along the finest axis
 _LEAST = 1e-4
@@ -22,7 +23,7 @@ def error_risk(
     risk, (constant, *weights) = np.zeros(labels.shape, np.float32), WEIGHTS[mode]
     for box in described(variance, mode):
         terms = evidence(probability[:, *box], variance[box], labels[box], spacing)
-        risk[box] = expit(sum((weight * term for weight, term in zip(weights, terms, strict=True)), constant))
+        risk[box] = expit(sum((weight * term for weight, term in zip(weights, terms, strict=False)), constant))
     return risk
 
 

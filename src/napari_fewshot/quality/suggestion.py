@@ -39,11 +39,15 @@ def doubt(risk: np.ndarray, labels: np.ndarray) -> float:
     return wrong / (wrong + np.count_nonzero(labels) + _FEW_PIXELS)
 
 
-def in_plane(risk: np.ndarray, variance: np.ndarray, key: Key, axes: str) -> Suggestion:
-    """The worth of the plane at `key`, and its best region. Paint mends most where errors are likely and unfamiliar."""
-    worth = risk[key] * np.sqrt(variance[key])
+def need(risk: np.ndarray, variance: np.ndarray) -> np.ndarray:
+    """Paint mends most where errors are likely and nothing like the place is painted."""
+    return risk * np.sqrt(variance)
+
+
+def region_in(worth: np.ndarray, key: Key) -> Key:
+    """Narrow the `key` of a plane to the window in which its `worth` is highest."""
     sides = [min(size, max(_LEAST_REGION, round(size * _REGION_SHARE))) for size in worth.shape]
     middle = np.unravel_index(uniform_filter(worth, sides, mode="constant").argmax(), worth.shape)
     starts = np.clip(np.subtract(middle, np.floor_divide(sides, 2)), 0, np.subtract(worth.shape, sides))
     spans = (slice(start, start + side) for start, side in zip(starts.tolist(), sides, strict=True))
-    return Suggestion(float(worth.mean()), tuple(next(spans) if isinstance(at, slice) else at for at in key), axes)
+    return tuple(next(spans) if isinstance(at, slice) else at for at in key)
