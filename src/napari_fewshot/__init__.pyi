@@ -1,6 +1,7 @@
 from .errors import AlignmentWarning as AlignmentWarning
 from .errors import Cancelled as Cancelled
 from .errors import FewShotError as FewShotError
+from .labels import ClassStyle as ClassStyle
 from .prediction import Prediction as Prediction
 from .progress import Progress as Progress
 from .results_folder import Outputs as Outputs

@@ -122,6 +122,12 @@ def test_the_pixel_size_comes_from_the_file(tmp_path, options, expected):
     assert (sides, unit) == (pytest.approx(expected or (1, 1, 1)), "um" if expected else "px")
 
 
+def test_a_reference_of_object_ids_is_one_class_and_one_of_classes_is_not():
+    image, classes = Image(PAIRS, "YX"), (PAIRS > 0) * (1 + PAIRS % 4)
+    assert compare(PAIRS > 0, PAIRS, image, by_plane=True)[1].iou == 1
+    assert compare(classes == 1, classes, image, by_plane=True)[1].iou == 1
+
+
 def test_agreement_with_a_reference():
     ours, theirs = np.zeros((2, 3, 50, 50), np.uint8)
     ours[:, 10:30, 10:30], theirs[1, 10:30, 15:35] = 1, 255

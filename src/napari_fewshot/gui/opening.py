@@ -1,6 +1,5 @@
 """Putting images into the viewer with their axes, pixel size and place."""
 
-import numpy as np
 from napari import layers
 
 from napari_fewshot.gui.scans import as_layer
@@ -13,7 +12,7 @@ def image_layers(name: str, image: Image, is_series: bool = False) -> list[layer
     if image.geometry and image.geometry.is_scan:
         scans = (as_layer(name, Mask(channel, image.geometry), False, is_series) for channel in image.volume())
         return [layers.Image(data, **options) for data, options, _ in scans]
-    rgb = image.axes.endswith("C") and image.data.shape[-1] == 3 and np.dtype(image.data.dtype) == np.uint8
+    rgb = image.axes.endswith("C") and image.data.shape[-1] == 3
     axes, size = image.axes[: len(image.axes) - rgb], image.calibration
     sides = dict(zip(image.spatial_axes, image.geometry.spacing, strict=True)) if image.geometry else size.sides
     scale = [sides.get(axis, 1) for axis in axes]

@@ -18,7 +18,7 @@ _Place = tuple[Workspace, list[PlaneIndex]]
 
 
 def restore(project: Project, document: Document) -> None:
-    """Make the document's classes and supports the project's. Layers that held the old supports stay as they are."""
+    """Make the document's classes and supports the project's. Layers that held the old supports are hidden."""
     groups = defaultdict(list)
     for example in document.examples:
         groups[example.name, example.mode, example.pixels.shape, example.pixels.dtype].append(example)
@@ -27,6 +27,8 @@ def restore(project: Project, document: Document) -> None:
                 f"The panel cannot show '{example.title}': it is partly painted, with the id 253 or 254."
             )
     for workspace in project.workspaces:
+        if workspace.paint is not None:
+            workspace.paint.layer.visible = False
         workspace.use_labels(None)
     project.classes.clear()
     project.classes.update(document.classes)

@@ -29,9 +29,11 @@ class Review(QObject):
         self.workspace = project.workspace_of(layer)
         self.workspace.source.axes, self.workspace.mode = image.axes[: layer.ndim], entry.options.mode
         project.choose_image(layer)
+        self.workspace.source.turn_face_on(project.viewer)
         self.workspace.source.bring_into_view(project.viewer)
         for value in set(np.unique(labels).tolist()) - {0, *project.classes}:
-            project.classes[project.classes.add(value)] = entry.styles.get(value) or project.classes[value]
+            project.classes.add(value)
+            project.classes[value] = entry.styles.get(value, project.classes[value])
         self._saved = self._as_shown(labels)
         project.viewer.layers.selection.active = self.workspace.results.adopt(self._saved)
         self._timer = QTimer(self)
@@ -43,7 +45,7 @@ class Review(QObject):
     def point_at_suggestion(self) -> None:
         if best := self.entry.suggestion:
             region = best.region
-            if self._stored is not None:
+            if self._stored is not None and self._stored.is_scan:
                 marked = np.zeros(self._stored.shape, np.uint8)
                 marked[region] = 1
                 first, *others = find_objects(self._as_shown(marked))[0]

@@ -99,6 +99,8 @@ class Workspace:
         self.paint = None if layer is None else Paint(layer, self.source)
         if layer is not None and self.paint is not None:
             layer.visible, self.paint.is_numbered = True, is_numbered
+            if (layer.scale == 1).all() and (self.source.layer.scale != 1).any():  # a mask's file seldom has a scale
+                self.source.place(layer)
             for value, style in layer.metadata.get(CLASSES, {}).items():
                 if value not in self._classes or self._classes[value].name == ClassStyle.default(value).name:
                     self._classes[value] = style

@@ -7,10 +7,13 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.ndimage import binary_erosion
 from scipy.spatial import KDTree
+from skimage.measure import label
 
 from napari_fewshot.errors import FewShotError
 from napari_fewshot.image import Image
-from napari_fewshot.labels import MAX_CLASSES, ClassStyle, label_values
+from napari_fewshot.labels import ClassStyle, label_values
+
+_LEAST_IDS = 4
 
 
 @dataclass(frozen=True)
@@ -50,18 +53,19 @@ def compare(
 ) -> dict[int, Agreement]:
     """Score each class of two masks of `image`. `by_plane`, planes on which the reference is empty are left out.
 
-    If `labels` has one class, all of the reference's objects count as that, whatever their values.
-    Planes that `only` does not mark are left out too.
+    So are those that `only` does not mark. If `labels` has one class, a reference with one value, or with an id per
+    object, counts as that class.
     """
     own, others = ([value for value in label_values(mask) if value] for mask in (labels, reference))
     if not others:
         raise FewShotError("The reference is empty, so there is nothing to compare with.")
-    if len(own) == 1 and (own[0] not in others or len(others) > MAX_CLASSES["planes"]):
-        reference, others = np.where(reference > 0, own[0], 0), own
     parts, marked = image.parts(by_plane), np.broadcast_to(only, labels.shape)
     keys = [key for key in parts.keys if reference[key].any() and marked[key].any()]
     if not keys:
         raise FewShotError("No plane has both a prediction and labels in the reference: click Predict all first.")
+    is_scan = image.geometry is not None and image.geometry.is_scan
+    if len(own) == 1 and (len(others) == 1 or (not is_scan and any(_has_ids(reference[key]) for key in keys))):
+        reference, others = np.where(reference > 0, own[0], 0), own
     sides, unit = image.calibration.along(parts.axes)
     scores = {}
     for value in sorted({*own, *others}):
@@ -76,6 +80,12 @@ def describe(scores: Mapping[int, Agreement], styles: Mapping[int, ClassStyle]) 
         f"{ClassStyle.name_of(value, styles)}: IoU {own.iou:.3f}, Dice {own.dice:.3f}, HD95 {own.hd95:.3g} {own.unit}"
         for value, own in scores.items()
     )
+
+
+def _has_ids(labels: np.ndarray) -> bool:
+    """Whether there are several values, and most are a single piece."""
+    values = len(label_values(labels)) - 1
+    return values >= _LEAST_IDS and label(labels.astype(np.int32), return_num=True)[1] < 1.5 * values
 
 
 def _hd95(pairs: list[tuple[np.ndarray, np.ndarray]], sides: tuple[float, ...]) -> float:
