@@ -62,8 +62,12 @@ def test_objects_table_and_reference(painted, stack, tmp_path, answer_dialog):
     with (tmp_path / "t.csv").open(encoding="utf-8-sig") as file:
         first = next(csv.DictReader(file))
     assert (first["class_name"], float(first["volume_um3"])) == ("'=1+1", np.count_nonzero(ids == 1) * 0.5)
-    viewer.add_labels(stack[1], name="truth")
+    viewer.layers["cells objects"].paint((1, 5, 5), 99)
+    painted.click(measure.measure)
+    assert viewer.layers["cells objects (edited)"].data[1, 5, 5] == 99
+    truth = viewer.add_labels(stack[1], name="truth")
     painted.settle()
+    measure.reference.value = truth
     painted.click(measure.compare)
     assert measure.scores.text().startswith("=1+1: IoU 0.9")
     assert measure.scores.text().endswith(" um")

@@ -163,8 +163,8 @@ class Project(QObject):
         active = self.require_active()
         layer = layer and active.on_own_grid(layer)
         for workspace in self.workspaces:
-            if layer is not None and workspace.results.layers.get(MASK) is layer:
-                workspace.results.hand_over_mask()
+            if layer is not None:
+                workspace.results.hand_over(layer)
             if workspace is not active and workspace.paint and workspace.paint.layer is layer:
                 workspace.use_labels(None)
         active.use_labels(layer)

@@ -109,9 +109,8 @@ class Results:
 
     def show_objects(self, ids: np.ndarray) -> None:
         layer = layers.Labels(self._source.spread(ids), opacity=0.6, **self._source.geometry())
-        # The ids belong to the table. Corrections are made on the mask.
-        layer.editable = False
         self._replace(OBJECTS, layer)
+        layer.events.paint.connect(lambda: self.hand_over(layer))
 
     def show_frame(self, corners: np.ndarray) -> Any:
         """Outline a rectangle, given in the image's pixels."""
@@ -128,6 +127,13 @@ class Results:
         self.remove(kind)
         layer.name, self.layers[kind] = f"{self._source.layer.name} {kind}", layer
         self._insert(layer)
+
+    def hand_over(self, layer: Any) -> None:
+        """If `layer` is the mask or the objects, it is the user's from now on, and is never replaced."""
+        if layer is self.layers.get(MASK):
+            self.hand_over_mask()
+        elif layer is self.layers.get(OBJECTS):
+            self.layers.pop(OBJECTS).name += " (edited)"
 
     def hand_over_mask(self, event: object = None) -> None:
         """The user has edited the mask, or made it a support. It is theirs now, and predictions go to a new layer."""
