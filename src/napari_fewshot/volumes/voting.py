@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from functools import partial
-from itertools import chain
 
 import numpy as np
 import torch
@@ -26,7 +25,7 @@ _CHOOSINESS = 20  # a support whose quality is lower by the inverse of this has 
 _PROTOTYPE_SHARE, _REDRAWN_SHARE = 0.08, 0.6
 # The network has seen only the supports' scanners, so it cannot outvote sure voxels.
 _NETWORK_SHARE = 0.45
-_FAR_ZOOMS = (0.45, 1.6, 2.3)
+_FAR_ZOOMS, _CLEARLY = (0.45, 1.6, 2.3), 1.1  # so odd a size is believed only if it fits this many times better
 # Alignment qualities, and the share of the vote that the aligned labels have at each.
 _QUALITIES, _LABEL_SHARES = (0.6, 0.72, 0.9), (0.22, 0.55, 0.9)
 
@@ -61,7 +60,8 @@ def from_supports(
     if align and max(found.qualities) < LEAST_QUALITY:
         # Features at one scale do not find structures of quite another, such as an enlarged gland.
         others = (attempt([atlas.locate_at(zoom, scan, monitor) for atlas in atlases]) for zoom in _FAR_ZOOMS)
-        found = max(chain([found], others), key=lambda own: max(own.qualities))
+        other = max(others, key=lambda own: max(own.qualities))
+        found = other if max(other.qualities) > _CLEARLY * max(found.qualities) else found
     regions, warps, qualities = found.regions, found.warps, found.qualities
     weights = (torch.tensor(qualities) * _CHOOSINESS).softmax(0).tolist()
     best, sums = int(np.argmax(weights)), [torch.zeros(())] * 3
