@@ -1,13 +1,46 @@
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 from napari_fewshot import Segmenter
+from napari_fewshot.features.cache import FeatureCache
+from napari_fewshot.features.encoders import FrozenEncoders
 from napari_fewshot.io import write
 from napari_fewshot.labels import Mask
 from napari_fewshot.phantom import patient
+from napari_fewshot.planes.plane import digest
 from napari_fewshot.samples import cells
+
+
+@pytest.fixture(scope="session")
+def remembering_encoders():
+    """Makes the real encoders once for each device, and computes each picture's features once."""
+    made = {}
+
+    class Remembering(FrozenEncoders):
+        def __init__(self, *arguments):
+            super().__init__(*arguments)
+            self.seen = FeatureCache(2**31)
+
+        def maps(self, pixels, monitor, convnet=True):
+            compute = partial(super().maps, pixels, monitor, convnet)
+            return self.seen.get((digest(pixels.cpu().numpy()), convnet), compute)
+
+    def make(hardware, *arguments):
+        if hardware not in made:
+            made[hardware] = Remembering(hardware, *arguments)
+        return made[hardware]
+
+    return make
+
+
+@pytest.fixture(autouse=True)
+def shared_encoders(request, remembering_encoders, monkeypatch):
+    """Most of the tests' time would go into the same few images. A test that is about the encoders gets its own."""
+    if not request.node.get_closest_marker("own_encoders"):
+        monkeypatch.setattr("napari_fewshot.planes.features.FrozenEncoders", remembering_encoders)
 
 
 @pytest.fixture(scope="session")

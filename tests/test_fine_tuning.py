@@ -21,6 +21,7 @@ def test_fine_tuning_improves_the_mask_and_still_listens_to_paint(model, query, 
     assert iou(model.predict(image).labels == 3, truth == 2) > 0.8
 
 
+@pytest.mark.own_encoders
 def test_the_same_seed_and_steps_give_the_same_result(support, query):
     def tuned(seed):
         model = Segmenter(device="cpu", seed=seed)

@@ -11,6 +11,9 @@ def offline(*args, **options):
     raise ConnectionError
 
 
+pytestmark = pytest.mark.own_encoders
+
+
 @pytest.fixture
 def no_hub(monkeypatch):
     def cut():

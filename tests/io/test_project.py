@@ -19,6 +19,7 @@ DATA = Path(__file__).resolve().parents[1] / "data"
 FORMAT_1 = DATA / "format-1.fewshot"
 
 
+@pytest.mark.own_encoders
 def test_a_loaded_project_predicts_the_same_and_learns_on(support, query, strokes, tmp_path):
     model = Segmenter(device="cpu", seed=3, threshold=0.6)
     model.add_support(support[0].astype(">u2"), support[1], name="whole")

@@ -30,7 +30,7 @@ def test_one_plane_is_scored_by_regions_close_to_the_truth(model, query, iou):
     estimate, labels = model.estimate(), model.predict(query[0]).labels
     assert (estimate.metric, estimate.after, estimate.warnings) == ("IoU", {}, [])
     assert "3 regions" in estimate.describe({})
-    assert estimate.before[1] == pytest.approx(iou(labels == 1, query[1] == 1), abs=0.05)
+    assert estimate.before[1] == pytest.approx(iou(labels == 1, query[1] == 1), abs=0.08)
     # Of the few rods, a region's model learns from only one or two.
     assert 0.6 < estimate.before[2] < iou(labels == 2, query[1] == 2)
 

@@ -14,6 +14,7 @@ from napari_fewshot.volumes.grid import Grid
 from napari_fewshot.volumes.prototypes import WINDOWS, LocalPrototypes
 from napari_fewshot.volumes.regression import Maps
 from napari_fewshot.volumes.scan import Scan
+from napari_fewshot.volumes.smoothing import along_edges
 from napari_fewshot.volumes.support import VolumeSupport
 from napari_fewshot.volumes.voting import with_network
 
@@ -76,8 +77,23 @@ def test_a_support_with_a_new_spacing_is_prepared_again():
     assert first == same != other
 
 
-def test_a_network_that_sees_nothing_cannot_erase_a_sure_structure():
-    scores = torch.tensor([[0.2, 0.8], [0.45, 0.55]])
-    blind = SimpleNamespace(vote=lambda *_: torch.tensor([[1.0, 0.0]] * 2))
-    answer = with_network(Answer(None, Maps(scores, None, None), 1), blind, [], None)
-    assert answer.maps.scores.argmax(1).tolist() == [1, 0]
+def halves(intensities):
+    """A region of 2 x 8 x 8 cells whose left and right halves have these intensities."""
+    table = torch.tensor(intensities).repeat_interleave(4).expand(2, 8, 8)[..., None]
+    return SimpleNamespace(fine=Grid(torch.zeros(3), torch.tensor([2.0, 8, 8]), (2, 8, 8)), levels={"intensity": table})
+
+
+@pytest.mark.parametrize(("quality", "share", "expected"), [(0.5, 0.95, 1), (0.5, 0.7, 0), (0.95, 0.7, 1)])
+def test_a_blind_network_erases_neither_a_sure_nor_a_well_aligned_structure(quality, share, expected):
+    scores = torch.tensor([1 - share, share]).expand(2, 8, 8, 2)
+    blind = SimpleNamespace(vote=lambda *_: torch.tensor([1.0, 0.0]).expand(2, 8, 8, 2))
+    answer = Answer(halves([0.0, 0.0]), Maps(scores, None, None), 1, (SimpleNamespace(quality=quality),))
+    assert (with_network(answer, blind, [], None).maps.scores.argmax(-1) == expected).all()
+
+
+def test_scores_spread_within_a_patch_and_stop_at_its_edge():
+    shares = torch.full((2, 8, 8), 0.45)
+    shares[:, :6, :4] = 0.9
+    spread = along_edges(halves([0.0, 5.0]), torch.stack([1 - shares, shares], -1)).argmax(-1)
+    assert spread[..., :4].all()
+    assert not spread[..., 4:].any()

@@ -1,4 +1,5 @@
 from dataclasses import replace
+from unittest.mock import patch
 
 import nibabel
 import numpy as np
@@ -14,9 +15,11 @@ FIRST, SECOND = patient(0), patient(1)
 
 
 @pytest.fixture(scope="module")
-def shared(patients):
+def shared(patients, remembering_encoders):
     segmenter = Segmenter(mode="volume", device="cpu")
     segmenter.add_support(*patients[0], name="first")
+    with patch("napari_fewshot.planes.features.FrozenEncoders", remembering_encoders):
+        segmenter.fit()
     return segmenter
 
 

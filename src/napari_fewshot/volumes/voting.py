@@ -28,6 +28,7 @@ _NETWORK_SHARE = 0.45
 _FAR_ZOOMS, _CLEARLY = (0.45, 1.6, 2.3), 1.1  # so odd a size is believed only if it fits this many times better
 # Alignment qualities, and the share of the vote that the aligned labels have at each.
 _QUALITIES, _LABEL_SHARES = (0.6, 0.72, 0.9), (0.22, 0.55, 0.9)
+_NETWORK_SAYS = (1, 1, 0.25)  # a near-perfect alignment draws small structures better than the network does
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,7 +93,9 @@ def _aligned(raw: Region, atlases: list[Atlas], starts: list[Affine], align: boo
 def with_network(answer: Answer, network: VolumeNetwork, atlases: list[Atlas], monitor: Monitor) -> Answer:
     scores = answer.maps.scores
     joined = scores.lerp(network.vote(answer.region, scores, atlases, monitor), _NETWORK_SHARE)
-    return answer.with_scores(along_edges(answer.region, joined))
+    quality = max((alignment.quality for alignment in answer.alignments), default=0)
+    say = float(np.interp(quality, _QUALITIES, _NETWORK_SAYS))
+    return answer.with_scores(scores.lerp(along_edges(answer.region, joined), say))
 
 
 def _region(
