@@ -143,6 +143,7 @@ def test_a_new_stroke_does_not_run_the_encoders_again(support, strokes, monkeypa
     assert not np.array_equal(model.predict(support[0].copy()).gp_mean, before)
 
 
+@pytest.mark.own_encoders
 def test_the_cache_changes_no_result(model, support, query):
     uncached = Segmenter(device="cpu", cache_bytes=0)
     uncached.add_support(*support)
