@@ -30,7 +30,7 @@ def parts(data, case):
         (region, votes), truth = seen, read_labels(data / labels).data
         row = {"quality": result.alignments[0].quality, "together": dice(result.labels, truth)}
         for name, scores in {"labels": votes.labels, "prototypes": votes.prototypes, "gp": votes.gp.scores}.items():
-            alone = on_voxels(region, replace(votes.gp, scores=scores), None)[0]
+            alone = on_voxels(region.scan, region.block, replace(votes.gp, scores=scores), None)[0]
             row[name] = dice(replace(result, probability=alone).labels, truth)
         yield row
 

@@ -2,6 +2,8 @@ from .errors import AlignmentWarning as AlignmentWarning
 from .errors import Cancelled as Cancelled
 from .errors import FewShotError as FewShotError
 from .labels import ClassStyle as ClassStyle
+from .meta.evaluation import evaluate as evaluate
+from .meta.training import meta_train as meta_train
 from .prediction import Prediction as Prediction
 from .progress import Progress as Progress
 from .results_folder import Outputs as Outputs

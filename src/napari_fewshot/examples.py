@@ -39,7 +39,9 @@ class Example:
 
     @property
     def image(self) -> Image:
-        return Image(self.pixels, "CYX" if self.geometry is None else "CZYX", geometry=self.geometry)
+        return Image(
+            self.pixels, "CYX" if self.geometry is None else "CZYX", geometry=self.geometry, pixel_size=self.pixel_size
+        )
 
     @property
     def title(self) -> str:

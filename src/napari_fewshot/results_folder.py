@@ -1,7 +1,6 @@
 """The results of many images in one folder, with notes that let a run resume and a person review them."""
 
 import hashlib
-import tempfile
 import warnings
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
@@ -17,7 +16,7 @@ from napari_fewshot import io
 from napari_fewshot.errors import AlignmentWarning, Cancelled, FewShotError
 from napari_fewshot.image import Image
 from napari_fewshot.inputs import Source, as_image, as_mask
-from napari_fewshot.io.guards import writing
+from napari_fewshot.io.guards import check_writable, writing
 from napari_fewshot.io.manifest import Options
 from napari_fewshot.io.names import MEDICAL, images_among, is_medical, split_name
 from napari_fewshot.labels import ClassStyle, Mask, fit_to_image, label_values
@@ -126,11 +125,8 @@ class ResultsFolder:
             for name, png in (("labels", True), *((name, False) for name in ("labels", "objects", *_MAPS))):
                 if clash := inputs.get(self._output(image, name, png).resolve()):
                     raise FewShotError(f"A result would overwrite the input {clash}: choose another folder for them.")
-        try:
-            (self.path / _NOTES).mkdir(parents=True, exist_ok=True)
-            tempfile.TemporaryFile(dir=self.path).close()
-        except OSError as error:
-            raise FewShotError(f"Results cannot be written to {self.path}: {error.strerror}.") from error
+        check_writable(self.path)
+        check_writable(self.path / _NOTES)
         return images
 
     def run(

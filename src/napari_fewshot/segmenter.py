@@ -14,7 +14,7 @@ from napari_fewshot.examples import Example, examples_in
 from napari_fewshot.inputs import Source, as_image, as_mask
 from napari_fewshot.io import project
 from napari_fewshot.io.manifest import Options
-from napari_fewshot.io.project import Document, Weights
+from napari_fewshot.io.project import Base, Document, Weights
 from napari_fewshot.labels import DEFAULT_THRESHOLD, ClassStyle, Mask
 from napari_fewshot.measure.splitting import Rules
 from napari_fewshot.planes.features import TileFeatures
@@ -24,10 +24,17 @@ from napari_fewshot.progress import Monitor, OnProgress, Progress, ShouldCancel
 from napari_fewshot.quality.estimate import Estimate
 from napari_fewshot.quality.suggestion import NOTHING_LEFT, Suggestion
 from napari_fewshot.quality.validation import Validation
+from napari_fewshot.recipes.plane_model import PaperUNetModel
+from napari_fewshot.recipes.volume_model import PrototypeModel
 from napari_fewshot.training.loop import Budget, TrainingSummary
 from napari_fewshot.volumes.model import VolumeModel
 
-_MODELS = {"planes": PlaneModel, "volume": VolumeModel}
+
+def _model_for(mode: str, features: TileFeatures, seed: int, base: Base | None) -> Any:
+    recipe = base.design.recipe if base and base.design.mode == mode else None
+    if base and recipe in ("gp-unet", "prototypes"):
+        return (PaperUNetModel if recipe == "gp-unet" else PrototypeModel)(features, seed, base)
+    return PlaneModel(features, seed, base if recipe else None) if mode == "planes" else VolumeModel(features, seed)
 
 
 class Segmenter:
@@ -67,13 +74,13 @@ class Segmenter:
         align: bool = True,
         threshold: float = DEFAULT_THRESHOLD,
     ) -> None:
-        if mode not in _MODELS:
+        if mode not in ("planes", "volume"):
             raise FewShotError(f"There is no mode '{mode}': use 'planes' or 'volume'.")
         hardware = choose_hardware(device)
         self.mode, self.device, self.align, self.threshold = mode, str(hardware.device), align, threshold
         self.styles: dict[int, ClassStyle] = {}
         self._features = TileFeatures(hardware, Path(weights) if weights else None, cache_bytes)
-        self._model: Any = _MODELS[mode](self._features, seed)
+        self._model: Any = _model_for(mode, self._features, seed, None)
         self._supports: dict[str, list[Any]] = {}
         self._earlier_network: Any = None
         self._rules = Rules()
@@ -88,12 +95,12 @@ class Segmenter:
         stored = document.options
         self = cls(stored.mode, seed=stored.seed, align=stored.align, threshold=stored.threshold, **options)
         self.styles = dict(document.classes)
-        used = document.used
+        self.base, used = document.base, document.used
         for example in used:
             self._supports.setdefault(example.name, []).append(self._model.prepare(example))
         networks = dict(document.networks)
         self.network = networks.pop(self.mode, None)
-        self._rest = Document(stored, {}, [own for own in document.examples if own not in used], networks)
+        self._rest = Document(stored, {}, [own for own in document.examples if own not in used], networks, self.base)
         return self
 
     def save(self, path: str | PathLike[str]) -> None:
@@ -109,7 +116,17 @@ class Segmenter:
         """What `save` writes."""
         examples = [own.example for support in self._supports.values() for own in support] + self._rest.examples
         networks = self._rest.networks | ({self.mode: network} if (network := self.network) else {})
-        return Document(self.options, dict(self.styles), examples, networks)
+        return Document(self.options, dict(self.styles), examples, networks, self.base)
+
+    @property
+    def base(self) -> Base | None:
+        """The meta-trained network that this builds on. A new one drops the fine-tuning."""
+        return self._rest.base
+
+    @base.setter
+    def base(self, base: Base | None) -> None:
+        self._model = _model_for(self.mode, self._features, self._rest.options.seed, base)
+        self._rest, self._earlier_network, self._validation = replace(self._rest, base=base), None, None
 
     @property
     def network(self) -> Weights | None:
@@ -121,8 +138,7 @@ class Segmenter:
     def network(self, weights: Weights | None) -> None:
         tuned = None
         if weights is not None:
-            seed = self._rest.options.seed
-            tuned = self._model.Network(self._features, weights.classes, weights.channels, seed, Monitor())
+            tuned = self._model.new_network(weights.classes, weights.channels, Monitor())
             tuned.unet.restore(weights)
         self._model.tuned, self._earlier_network = tuned, None
 
@@ -196,11 +212,11 @@ class Segmenter:
     ) -> TrainingSummary:
         """Train a GP-UNet on the supports for `steps` or `seconds`; with neither, for a minute, or two for volumes.
 
-        Each call starts from the pretrained weights. If it is cancelled or fails, the model stays as it was.
+        Each call starts from the pretrained weights, or the base.
+        If it is cancelled or fails, the model stays as it was.
         """
-        if steps is None and seconds is None:
-            budget = self._model.budget
-        else:
+        budget = None
+        if steps is not None or seconds is not None:
             budget = Budget(math.inf if steps is None else steps, math.inf if seconds is None else seconds)
         earlier = self._model.tuned
         summary = self._model.fine_tune(self._sorted(), budget, Monitor(progress, cancel))

@@ -5,9 +5,11 @@ import sys
 import typer
 
 from napari_fewshot.cli.demo import demo
+from napari_fewshot.cli.evaluate import evaluate
 from napari_fewshot.cli.gui import gui
 from napari_fewshot.cli.learn import learn
 from napari_fewshot.cli.measure import measure
+from napari_fewshot.cli.meta_train import meta_train
 from napari_fewshot.cli.review import review
 from napari_fewshot.cli.segment import segment
 from napari_fewshot.cli.suggest import suggest
@@ -19,7 +21,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (gui, segment, learn, suggest, review, measure, demo):
+for command in (gui, segment, learn, suggest, review, measure, meta_train, evaluate, demo):
     app.command()(command)
 
 

@@ -1,6 +1,6 @@
 """Making a segmenter from a command's options."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -61,7 +61,7 @@ class Recipe:
         else:
             raise FewShotError("There is nothing to learn from: give --support IMAGE LABELS, or --model FILE.")
         options = old.options.changed(threshold=self.threshold, align=self.align, seed=self.seed)
-        return project.Document(options, old.classes, old.examples, old.networks)
+        return replace(old, options=options)
 
     def _read(self, image_path: Path, labels_path: Path, mode: str) -> dict[str, Any]:
         """Read the paint as the panel does."""

@@ -5,6 +5,8 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from napari_fewshot.errors import FewShotError
+
 Queries = Annotated[list[Path], Argument(metavar="QUERY...", help="Images, scans, DICOM series, or folders of them.")]
 Supports = Annotated[
     list[tuple[Path, Path]] | None, Option(metavar="IMAGE LABELS", help="An example and its mask. Repeat for more.")
@@ -27,3 +29,15 @@ Weights = Annotated[Path | None, Option(metavar="DIR", help="A folder with the e
 Split = Annotated[bool | None, Option("--split/--no-split", help="Split touching objects.", show_default="split")]
 MinSize = Annotated[float | None, Option(min=0, help="Drop objects of fewer pixels. By default learnt.")]
 ByPlane = Annotated[bool, Option("--by-plane", help="Measure each plane of a Z stack on its own.")]
+Folders = Annotated[list[Path], Argument(metavar="FOLDER...", help="Each holds images/, and masks/ or labels/.")]
+HoldOut = Annotated[
+    list[str] | None, Option(metavar="NAME", help="An institution, a folder, or a pattern of names. Repeat for more.")
+]
+
+
+def class_ids(texts: list[str] | None) -> list[int]:
+    """From an option that may be repeated, and may list several."""
+    try:
+        return [int(word) for text in texts or () for word in text.replace(",", " ").split()]
+    except ValueError as error:
+        raise FewShotError(f"Classes are whole numbers, such as 2,3, and not '{' '.join(texts or ())}'.") from error

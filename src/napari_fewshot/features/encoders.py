@@ -26,14 +26,19 @@ def load_convnet(folder: Path | None, monitor: Monitor) -> nn.Module:
     return pretrained(CONVNET, folder, monitor, features_only=True, out_indices=(0, 1, 2))
 
 
-def as_photograph(pixels: Tensor) -> Tensor:
-    """Turn (B, C, H, W) in 0..1 into what the encoders saw in training. Channel i goes to colour i mod 3."""
+def as_colours(pixels: Tensor) -> Tensor:
+    """Give (B, C, H, W) three channels. Channel i goes to colour i mod 3."""
     if pixels.shape[1] == 2:
         pixels = torch.cat([pixels, pixels.mean(1, keepdim=True)], 1)
     elif pixels.shape[1] > 3:
         pixels = torch.stack([pixels[:, colour::3].mean(1) for colour in range(3)], 1)
+    return pixels.expand(-1, 3, -1, -1)
+
+
+def as_photograph(pixels: Tensor) -> Tensor:
+    """Turn (B, C, H, W) in 0..1 into what the encoders saw in training."""
     mean, std = (pixels.new_tensor(values)[:, None, None] for values in (IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD))
-    return ((pixels - mean) / std).contiguous(memory_format=torch.channels_last)
+    return ((as_colours(pixels) - mean) / std).contiguous(memory_format=torch.channels_last)
 
 
 class FrozenEncoders:

@@ -14,7 +14,7 @@ from napari_fewshot.gui.project import Project
 from napari_fewshot.gui.requests import Outcome, Request, Result, Settings
 from napari_fewshot.gui.worker import Job, Runner, Writer
 from napari_fewshot.io.manifest import Options
-from napari_fewshot.io.project import Weights
+from napari_fewshot.io.project import Base, Weights
 from napari_fewshot.progress import Progress
 
 LIVE, PREDICT, FINE_TUNE = "Live prediction", "Prediction", "Fine-tuning"
@@ -34,6 +34,7 @@ class Controller(QObject):
         self.project, self.engine, self.writer = Project(viewer), Engine(), Writer()
         self.settings, self.options = Settings(), Options(mode="planes")
         self.networks: dict[str, list[Weights]] = {"planes": [], "volume": []}  # the last of each is in use
+        self.base: Base | None = None
         self.seconds: float | None = None  # how long to fine-tune, if not for the default budget
         self.live = False
         self._runner = Runner()
@@ -71,7 +72,7 @@ class Controller(QObject):
             self.project.refresh(thorough=True)
         mode = self.project.mode
         network = next(reversed(self.networks[mode]), None)
-        return Request(self.settings, self.project.used_supports(), network, mode, self.options.align)
+        return Request(self.settings, self.project.used_supports(), network, mode, self.options.align, self.base)
 
     def submit(
         self, kind: str, work: Callable[..., Outcome], then: Callable[[Any], None] | None = None, clicked: bool = True
@@ -108,6 +109,14 @@ class Controller(QObject):
         self.networks[self.project.mode].pop()
         self.state_changed.emit()
         self.predict()
+
+    def set_base(self, base: Base | None) -> None:
+        """Networks that were tuned from another base, or from none, do not fit it."""
+        for own in filter(None, (self.base, base)):
+            self.networks[own.design.mode].clear()
+        self.base = base
+        self.state_changed.emit()
+        self.project.refresh_soon()
 
     def cancel(self) -> None:
         self._runner.cancel()

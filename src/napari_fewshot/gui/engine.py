@@ -122,6 +122,8 @@ class Engine:
         for new in request.supports - names.keys():
             segmenter.put_support(name := uuid.uuid4().hex, new.examples())
             names[new] = name
+        if segmenter.base is not request.base:
+            segmenter.base, model.network = request.base, None
         if model.network is not request.network:
             segmenter.network = request.network
             model.network = request.network
@@ -134,7 +136,7 @@ def _send_volume(prediction: Prediction, pixels: Pixels, send: Send) -> Outcome:
     send(replace(_result(pixels, (), prediction), aligned=best.image if best else np.zeros(())))
     if prediction.warning:
         return Outcome(prediction.warning, is_problem=True)
-    return Outcome(f"Alignment quality {best.quality:.2f}, with '{best.support}'." if best else "Completed the volume.")
+    return Outcome(f"Alignment quality {best.quality:.2f}, with '{best.support}'." if best else "Segmented the volume.")
 
 
 def _result(pixels: Pixels, index: PlaneIndex, own: Prediction) -> Result:

@@ -18,12 +18,26 @@ class FileSection(QWidget):
         super().__init__()
         self._controller, self._keeper = controller, keeper
         self.save = button("Save project…", "Save the classes, supports, settings and network", self._save)
-        self.open = button("Open project…", "Take up a project. Your present paint stays in its layers.", self._open)
+        self.open = button(
+            "Open project…", "Take up a project, or a base. Your present paint stays in its layers.", self._open
+        )
         layout = QVBoxLayout(self)
         layout.addLayout(row(self.save, self.open))
         layout.addWidget(note(f"A project is one {ENDING} file. {PRIVACY}"))
+        self.base = note()
+        self.drop_base = button("Drop base", "Go back to the default model, untuned", lambda: controller.set_base(None))
+        layout.addLayout(row(self.base, self.drop_base))
         layout.addStretch()
-        controller.state_changed.connect(lambda: self.open.setEnabled(not controller.busy))
+        controller.state_changed.connect(self._update)
+        self._update()
+
+    def _update(self) -> None:
+        base = self._controller.base
+        self.base.setText(f"Base: {base.design.recipe}, {base.steps:,} steps" if base else "")
+        for control in (self.open, self.drop_base):
+            control.setEnabled(not self._controller.busy)
+        for widget in (self.base, self.drop_base):
+            widget.setVisible(base is not None)
 
     def _save(self) -> None:
         if path := save_dialog(self, "Save the project, with its support images", f"project{ENDING}", _FILTER):

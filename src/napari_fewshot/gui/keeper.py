@@ -45,7 +45,12 @@ class Keeper(QObject):
 
     def open(self, path: Path) -> None:
         controller, document = self._controller, project.read(path)
+        if document.base and not document.examples:
+            controller.set_base(document.base)
+            controller.said.emit(f"{path.name} is now the base in {document.base.design.mode} mode.", False)
+            return
         restore(controller.project, document)
+        controller.set_base(document.base)
         controller.options, controller.settings = (
             document.options,
             replace(controller.settings, seed=document.options.seed),
@@ -73,7 +78,7 @@ class Keeper(QObject):
         own = self._controller
         styles = {value: replace(style) for value, style in own.project.classes.items()}
         networks = {mode: trained[-1] for mode, trained in own.networks.items() if trained}
-        return own.project.all_supports(), own.options.changed(mode=own.project.mode), styles, networks
+        return own.project.all_supports(), own.options.changed(mode=own.project.mode), styles, networks, own.base
 
     def _keep_soon(self) -> None:
         if not self._timer.isActive():
@@ -94,5 +99,6 @@ class Keeper(QObject):
             self.recovered.release()
 
 
-def _document(supports: Any, options: Any, styles: Any, networks: Any) -> project.Document:
-    return project.Document(options, styles, [one for support in supports for one in support.examples()], networks)
+def _document(supports: Any, options: Any, styles: Any, networks: Any, base: Any) -> project.Document:
+    examples = [one for support in supports for one in support.examples()]
+    return project.Document(options, styles, examples, networks, base)

@@ -9,7 +9,7 @@ import numpy as np
 from napari_fewshot.examples import Example, examples_in
 from napari_fewshot.gui.source import Pixels
 from napari_fewshot.image import PlaneIndex
-from napari_fewshot.io.project import Weights
+from napari_fewshot.io.project import Base, Weights
 from napari_fewshot.labels import Mask, split_paint, split_volume_paint
 
 
@@ -56,6 +56,7 @@ class Request:
     network: Weights | None
     mode: str
     align: bool
+    base: Base | None = None
 
 
 @dataclass(frozen=True)

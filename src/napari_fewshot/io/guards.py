@@ -36,6 +36,15 @@ def writing(path: Path) -> Iterator[Path]:
         raise FewShotError(f"{path} could not be written: {_reason(error)}.") from error
 
 
+def check_writable(folder: Path) -> None:
+    """Make the folder, and find out before any work whether its results could be kept."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise FewShotError(f"Results cannot be written to {folder}: {error.strerror}.") from error
+
+
 def _reason(error: Exception) -> str:
     # ITK puts a place in its source code before the cause.
     text = re.split(r"ERROR: (?:\w+\(\w+\): )?", str(getattr(error, "strerror", None) or error))[-1]

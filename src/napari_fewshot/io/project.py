@@ -20,7 +20,7 @@ from napari_fewshot.errors import FewShotError
 from napari_fewshot.examples import Example
 from napari_fewshot.geometry import Geometry
 from napari_fewshot.io.guards import reading, writing
-from napari_fewshot.io.manifest import FORMAT, Manifest, Options, explain
+from napari_fewshot.io.manifest import FORMAT, Design, Manifest, Options, explain
 from napari_fewshot.labels import UNKNOWN, ClassStyle, classes_among
 from napari_fewshot.pixel_size import PixelSize
 
@@ -41,6 +41,16 @@ class Weights:
 
 
 @dataclass(frozen=True, eq=False)
+class Base:
+    """A network that was meta-trained for `steps`. It has `seen` the images with these checksums."""
+
+    design: Design
+    steps: int
+    seen: tuple[str, ...]
+    tensors: dict[str, np.ndarray]
+
+
+@dataclass(frozen=True, eq=False)
 class Document:
     """All that a project file holds. The panel may have examples and a network for each mode."""
 
@@ -48,6 +58,7 @@ class Document:
     classes: dict[int, ClassStyle]
     examples: list[Example]
     networks: dict[str, Weights] = field(default_factory=dict)
+    base: Base | None = None
 
     @property
     def used(self) -> list[Example]:
@@ -57,7 +68,7 @@ class Document:
     @property
     def fingerprint(self) -> str:
         """A text that differs whenever results may, but not with the supports' names or order."""
-        alone = (replace(self, examples=[replace(example, name="", index=())], networks={}) for example in self.used)
+        alone = (Document(self.options, {}, [replace(example, name="", index=())]) for example in self.used)
         parts = map(_taken_apart, [*alone, replace(self, examples=[])])
         return _checksum("".join(sorted(_checksum(json.dumps(text), tensors) for text, tensors in parts)), {})
 
@@ -124,6 +135,8 @@ def _taken_apart(document: Document) -> tuple[dict[str, Any], dict[str, np.ndarr
     for mode, network in document.networks.items():
         tensors |= {f"networks/{mode}/{name}": tensor for name, tensor in network.tensors.items()}
         networks[mode] = {"classes": network.classes, "channels": network.channels, "steps": network.steps}
+    if base := document.base:
+        tensors |= {f"base/{name}": tensor for name, tensor in base.tensors.items()}
     manifest = {
         "format": FORMAT,
         "versions": {library: version(library) for library in _LIBRARIES},
@@ -131,6 +144,7 @@ def _taken_apart(document: Document) -> tuple[dict[str, Any], dict[str, np.ndarr
         "classes": {value: asdict(style) for value, style in sorted(document.classes.items())},
         "supports": supports,
         "networks": networks,
+        "base": base and {"design": base.design.model_dump(), "steps": base.steps, "seen": base.seen},
     }
     return manifest, {name: np.asarray(tensor, order="C") for name, tensor in tensors.items()}
 
@@ -146,14 +160,22 @@ def _put_together(manifest: Manifest, tensors: dict[str, np.ndarray]) -> Documen
         examples.append(Example(own.name, pixels, labels, complete, own.index, grid, size, objects, own.enabled))
         _check_example(examples[-1])
     for mode, network in manifest.networks.items():
-        prefix = f"networks/{mode}/"
-        parts = {name.removeprefix(prefix): tensor for name, tensor in tensors.items() if name.startswith(prefix)}
+        parts = _under(f"networks/{mode}/", tensors)
         # The network is built before it is filled, and each channel needs weights of its own.
         if network.channels > sum(tensor.size for tensor in parts.values()) / 100:
             raise ValueError("too few weights")
         networks[mode] = Weights(classes_among(set(network.classes), mode), network.channels, network.steps, parts)
     classes = {value: ClassStyle(style.name, style.colour) for value, style in manifest.classes.items()}
-    return Document(manifest.options, classes, examples, networks)
+    base = None
+    if stored := manifest.base:
+        if stored.design.mode == "volume" and not (stored.design.size and stored.design.spacing):
+            raise ValueError("no grid")
+        base = Base(stored.design, stored.steps, stored.seen, _under("base/", tensors))
+    return Document(manifest.options, classes, examples, networks, base)
+
+
+def _under(prefix: str, tensors: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    return {name.removeprefix(prefix): tensor for name, tensor in tensors.items() if name.startswith(prefix)}
 
 
 def _check_example(example: Example) -> None:

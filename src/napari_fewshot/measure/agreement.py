@@ -7,11 +7,11 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.ndimage import binary_erosion
 from scipy.spatial import KDTree
-from skimage.measure import label
 
 from napari_fewshot.errors import FewShotError
 from napari_fewshot.image import Image
 from napari_fewshot.labels import ClassStyle, label_values
+from napari_fewshot.masks import has_object_ids
 
 _LEAST_IDS = 4
 
@@ -64,7 +64,9 @@ def compare(
     if not keys:
         raise FewShotError("No plane has both a prediction and labels in the reference: click Predict all first.")
     is_scan = image.geometry is not None and image.geometry.is_scan
-    if len(own) == 1 and (len(others) == 1 or (not is_scan and any(_has_ids(reference[key]) for key in keys))):
+    if len(own) == 1 and (
+        len(others) == 1 or (not is_scan and any(has_object_ids(reference[key], _LEAST_IDS) for key in keys))
+    ):
         reference, others = np.where(reference > 0, own[0], 0), own
     sides, unit = image.calibration.along(parts.axes)
     scores = {}
@@ -80,12 +82,6 @@ def describe(scores: Mapping[int, Agreement], styles: Mapping[int, ClassStyle]) 
         f"{ClassStyle.name_of(value, styles)}: IoU {own.iou:.3f}, Dice {own.dice:.3f}, HD95 {own.hd95:.3g} {own.unit}"
         for value, own in scores.items()
     )
-
-
-def _has_ids(labels: np.ndarray) -> bool:
-    """Whether there are several values, and most are a single piece."""
-    values = len(label_values(labels)) - 1
-    return values >= _LEAST_IDS and label(labels.astype(np.int32), return_num=True)[1] < 1.5 * values
 
 
 def _hd95(pairs: list[tuple[np.ndarray, np.ndarray]], sides: tuple[float, ...]) -> float:

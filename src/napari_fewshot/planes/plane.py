@@ -80,6 +80,16 @@ class Support:
         self.example, self.plane = example, Plane(example.pixels)
         self.key = self.plane.key, digest(example.labels), example.is_complete
 
+    @staticmethod
+    def reference(supports: "list[Support]") -> list[Contrast]:
+        """The clearest contrast of each channel."""
+        channels = zip(*(support.plane.contrast for support in supports), strict=True)
+        return [max(channel, key=lambda contrast: contrast.clarity) for channel in channels]
+
+    def scaled(self, reference: list[Contrast]) -> Tensor:
+        plane = ScaledPlane(self.plane, reference)
+        return plane.pixels[:, : plane.shape[0], : plane.shape[1]]
+
     def painted_tiles(self, reference: list[Contrast], classes: tuple[int, ...]) -> list[PaintedTile]:
         plane = ScaledPlane(self.plane, reference)
         labels, scribbled = self.example.labels, not self.example.is_complete

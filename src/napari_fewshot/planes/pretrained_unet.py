@@ -6,11 +6,12 @@ from torch import Tensor, nn
 
 from napari_fewshot.features.encoders import as_photograph
 from napari_fewshot.gp import GaussianProcess
-from napari_fewshot.planes.gp_unet import ConvEncoder, Decoder, GPUNet, convolutions
+from napari_fewshot.networks.unet import ConvEncoder, Decoder, convolutions
+from napari_fewshot.planes.gp_unet import GPUNet
 
 _STEM, _LATENT, _WINDOW = 16, 64, 5
 _MASK_WIDTHS = (8, 16, 16)
-_DECODER_WIDTHS, _DECODER_DEPTHS = (64, 48, 32, 16), (1, 1, 1, 1)
+_DECODER_WIDTHS = (64, 48, 32, 16)
 
 
 class PretrainedEncoder(nn.Module):
@@ -47,7 +48,7 @@ class PretrainedEncoder(nn.Module):
 def pretrained_gp_unet(convnet: nn.Module, channels: int, labels: int, guides: int = 0) -> GPUNet:
     """Build the network for images of `channels` and `labels` classes with background."""
     encoder = PretrainedEncoder(convnet, channels, guides)
-    masks = nn.Sequential(nn.AvgPool2d(4), ConvEncoder(labels, _MASK_WIDTHS, depth=1, first_stride=1))
+    masks = nn.Sequential(nn.AvgPool2d(4), ConvEncoder(labels, _MASK_WIDTHS, depth=1))
     moments = _MASK_WIDTHS[-1] + _WINDOW**2
-    decoder = Decoder(moments, encoder.widths[::-1], _DECODER_WIDTHS, _DECODER_DEPTHS, labels, last_stride=2)
+    decoder = Decoder(moments, encoder.widths[::-1], _DECODER_WIDTHS, labels, last_stride=2, light=True)
     return GPUNet(encoder, masks, decoder, GaussianProcess(length=_LATENT**0.5, noise=0.1), labels, _WINDOW)

@@ -4,12 +4,14 @@ import uuid
 from collections.abc import Callable
 from dataclasses import replace
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from napari_fewshot.features.encoders import COARSEST
 from napari_fewshot.gp import Posterior
 from napari_fewshot.labels import UNKNOWN
+from napari_fewshot.measure.agreement import dice, overlap
 from napari_fewshot.planes.features import TileFeatures
 from napari_fewshot.planes.plane import PaintedTile, PlaneTile
 from napari_fewshot.planes.trainable import TrainableUNet, by_supports
@@ -25,6 +27,7 @@ _VALIDATED, _VALIDATED_SIDE = 3, 384  # patches
 # For one support and for many: the network's share of the vote, and what is added to its odds. That is a constant,
 # and a part of the amount by which objects fill more of the training crops than of the planes.
 _SHARES, _OFFSETS, _PRIOR_SHARES = (0.5, 0.7), (-0.6, 0.0), (0.0, 0.55)
+_EARNING = 0.65, 0.85  # the Dice on the supports from which an untuned base has a vote, and a full one
 _BOUND = 4.0  # on the network's odds at an equal share, so that a GP made sure by new paint can always outvote it
 
 
@@ -100,11 +103,23 @@ class TunedNetwork:
         logits = torch.stack(views).mean(0)
         return logits[1:] - logits[0] + self.unet.network.get_buffer("offsets")[:, None, None].to(logits.device)
 
+    @property
+    def share(self) -> float:
+        return float(self.unet.network.get_buffer("share"))
+
+    def earn_share(self, tiles: list[PaintedTile], posterior: Posterior, monitor: Monitor) -> None:
+        """Give a network that was not trained on the supports a vote, by how well it draws them."""
+        checked = sorted(tiles, key=lambda tile: -int((tile.paint > 0).sum()))[:_VALIDATED]
+        answers = [self.unet.decode(self._levels(tile, VIEWS[0], monitor), posterior)[0] for tile in checked]
+        drawn = torch.cat([own.argmax(0).flatten() for own in answers]).cpu().numpy()
+        paint = torch.cat([tile.paint.flatten() for tile in checked]).numpy()
+        fit = np.interp(dice(overlap((drawn > 0) & (paint >= 0), paint > 0)), _EARNING, (0, _SHARES[0]))
+        self.unet.network.get_buffer("share").fill_(float(fit))
+
     def vote(self, odds: Tensor, own: Tensor) -> None:
         """Move the GP's `odds` towards the network's `own`."""
-        share = float(self.unet.network.get_buffer("share"))
-        bound = _BOUND * (1 - share) / share
-        odds.lerp_(own.clamp(-bound, bound), share)
+        bound = _BOUND * (1 - self.share) / self.share
+        odds.lerp_(own.clamp(-bound, bound), self.share)
 
     def _counts(self, labels: Tensor) -> Tensor:
         return torch.stack([(labels == position).count_nonzero() for position in range(len(self.classes) + 1)])

@@ -26,7 +26,7 @@ class Budget:
 
     def __post_init__(self) -> None:
         if not (self.steps >= 1 and self.seconds > 0 and min(self.steps, self.seconds) < math.inf):
-            raise FewShotError("Fine-tuning needs a finite, positive number of steps or seconds.")
+            raise FewShotError("Training needs a finite, positive number of steps or seconds.")
 
     def spent(self, steps: int, seconds: float) -> float:
         return min(1.0, max(steps / self.steps, seconds / self.seconds))
@@ -42,6 +42,22 @@ class TrainingSummary:
     validation_loss: float
 
 
+@dataclass
+class Run:
+    """How far training has come. With the network and its optimisers, this is all that it takes to resume."""
+
+    step: int = 0
+    seconds: float = 0
+    validations: int = 0
+    best_step: int = 0
+    best_loss: float = math.inf
+    best_state: dict[str, Tensor] | None = None
+
+
+def one_cycle(spent: float) -> float:
+    return min(0.05 + spent / _WARM_UP, (1 + math.cos(math.pi * spent)) / 2)
+
+
 def train(
     network: nn.Module,
     optimisers: Sequence[torch.optim.Optimizer],
@@ -49,39 +65,39 @@ def train(
     validation_loss: Callable[[], float],
     budget: Budget,
     monitor: Monitor,
+    schedule: Callable[[float], float] = one_cycle,
+    run: Run | None = None,
+    validations: int = _VALIDATIONS,
 ) -> TrainingSummary:
-    """Train `network` and leave it in evaluation mode, in the state that validated best."""
-    peaks = [(group, group["lr"]) for optimiser in optimisers for group in optimiser.param_groups]
-    start, step, spent, validations = time.perf_counter(), 0, 0.0, 0
-    best_loss, best_step, best_state = math.inf, 0, network.state_dict()
+    """Train `network` and leave it in evaluation mode, in the state that validated best.
+
+    `run` is up to date whenever `monitor` hears of a step.
+    """
+    run, groups = run or Run(), [group for optimiser in optimisers for group in optimiser.param_groups]
+    start, spent = time.perf_counter() - run.seconds, budget.spent(run.step, run.seconds)
     network.train()
     while spent < 1:
-        for group, peak in peaks:
-            group["lr"] = peak * _one_cycle(spent)
+        for group in groups:
+            group["lr"] = group.setdefault("peak", group["lr"]) * schedule(spent)
         with torch.enable_grad():
             loss = episode_loss()
             loss.backward()
         if not math.isfinite(value := loss.item()):
-            raise FewShotError("Fine-tuning diverged: its loss is no longer a finite number.")
+            raise FewShotError("Training diverged: its loss is no longer a finite number.")
         for optimiser in optimisers:
             optimiser.step()
             optimiser.zero_grad()
-        step += 1
-        elapsed = time.perf_counter() - start
-        spent, validated = budget.spent(step, elapsed), None
-        if int(spent * _VALIDATIONS) > validations:
-            validations = int(spent * _VALIDATIONS)
+        run.step, run.seconds = run.step + 1, time.perf_counter() - start
+        spent, validated = budget.spent(run.step, run.seconds), None
+        if int(spent * validations) > run.validations:
+            run.validations = int(spent * validations)
             network.eval()
             with torch.no_grad():
                 validated = validation_loss()
             network.train()
-            if validated <= best_loss:
-                best_loss, best_step, best_state = validated, step, copy.deepcopy(network.state_dict())
-        monitor.report(Progress(STAGE, spent, elapsed * (1 - spent) / spent, value, validated))
-    network.load_state_dict(best_state)
+            if validated <= run.best_loss:
+                run.best_loss, run.best_step, run.best_state = validated, run.step, copy.deepcopy(network.state_dict())
+        monitor.report(Progress(STAGE, spent, run.seconds * (1 - spent) / spent, value, validated))
+    network.load_state_dict(run.best_state or network.state_dict())
     network.eval()
-    return TrainingSummary(step, time.perf_counter() - start, best_step, best_loss)
-
-
-def _one_cycle(spent: float) -> float:
-    return min(0.05 + spent / _WARM_UP, (1 + math.cos(math.pi * spent)) / 2)
+    return TrainingSummary(run.step, time.perf_counter() - start, run.best_step, run.best_loss)

@@ -38,7 +38,7 @@ class VolumeModel:
     """State changes only once a step has succeeded, so a cancelled or failed call leaves the model as it was."""
 
     budget = Budget(steps=3000, seconds=120)
-    prepare, Network = VolumeSupport, VolumeNetwork
+    prepare = VolumeSupport
     _fit: _Fit | None = None
     tuned: VolumeNetwork | None = None
 
@@ -48,6 +48,9 @@ class VolumeModel:
     def blank(self) -> "VolumeModel":
         """A model that has seen no labels, to test on."""
         return VolumeModel(self._features.frozen, self._seed)
+
+    def new_network(self, classes: tuple[int, ...], channels: int, monitor: Monitor) -> VolumeNetwork:
+        return VolumeNetwork(self._features.frozen, classes, channels, self._seed, monitor)
 
     @torch.no_grad()
     def fit(self, supports: list[VolumeSupport], monitor: Monitor) -> _Fit:
@@ -64,13 +67,13 @@ class VolumeModel:
         return fit
 
     @torch.no_grad()
-    def fine_tune(self, supports: list[VolumeSupport], budget: Budget, monitor: Monitor) -> TrainingSummary:
+    def fine_tune(self, supports: list[VolumeSupport], budget: Budget | None, monitor: Monitor) -> TrainingSummary:
         fit = self.fit(supports, monitor)
         atlases = [atlas for _, atlas in self._atlases(fit, supports, monitor)]
         if not atlases:
             raise FewShotError("No structure was found to train on: paint more of the supports.")
-        tuned = VolumeNetwork(self._features.frozen, fit.classes, atlases[0].scan.channels, self._seed, monitor)
-        summary = tuned.learn(atlases, budget, monitor)
+        tuned = self.new_network(fit.classes, atlases[0].scan.channels, monitor)
+        summary = tuned.learn(atlases, budget or self.budget, monitor)
         self.tuned = tuned
         return summary
 
@@ -127,6 +130,6 @@ class VolumeModel:
         else:
             assert paint is not None
             answer = completion.from_paint(self._features, scan, paint, len(fit.classes), self._seed, monitor)
-        maps = on_voxels(answer.region, answer.maps, paint)
+        maps = on_voxels(scan, answer.region.block, answer.maps, paint)
         image = Image(voxels, "CZYX", geometry=geometry)
         return Prediction(fit.classes, *maps, image, Options(mode="volume"), alignments=answer.alignments)

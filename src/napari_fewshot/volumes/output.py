@@ -3,23 +3,25 @@
 import numpy as np
 import torch
 
-from napari_fewshot.volumes.features import Region
 from napari_fewshot.volumes.grid import resize
 from napari_fewshot.volumes.regression import Maps
+from napari_fewshot.volumes.scan import Block, Scan
 
 STEEPNESS = 8
 _NEGLIGIBLE = 0.02
 
 
-def on_voxels(region: Region, maps: Maps, paint: np.ndarray | None) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def on_voxels(
+    scan: Scan, block: Block, maps: Maps, paint: np.ndarray | None
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Each class's probability, each class's GP mean, and the GP variance. Painted voxels keep their class."""
-    scan, classes = region.scan, maps.mean.shape[-1]
+    classes = maps.mean.shape[-1]
     # Zeros take no memory until they are written to, and a class is written only on the slices where it matters.
     stored = np.zeros((2 * classes + 1, *scan.stored.shape), np.float32)
     upright = scan.stored.turn(stored, scan.geometry)
-    count, *plane = scan.grid_of(region.block).shape
+    count, *plane = scan.grid_of(block).shape
     tables = [resize(table, (count, *table.shape[1:3])) for table in (maps.scores, maps.mean, maps.variance)]
-    for index, target in enumerate(upright[(slice(None), *region.block)].swapaxes(0, 1)):
+    for index, target in enumerate(upright[(slice(None), *block)].swapaxes(0, 1)):
         scores, mean, variance = (resize(table[index : index + 1], (1, *plane))[0] for table in tables)
         values = torch.cat([(scores * STEEPNESS).softmax(-1)[..., 1:], mean, variance], -1)
         for row in (values.abs().amax((0, 1)) > _NEGLIGIBLE).index_fill(0, torch.tensor(-1), True).nonzero()[:, 0]:

@@ -1,0 +1,1 @@
+"""Meta-training a base on a collection, and evaluating on one."""

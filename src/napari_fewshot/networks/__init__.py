@@ -1,0 +1,1 @@
+"""The parts of which the networks for planes and for volumes are built."""
