@@ -61,7 +61,7 @@ def volumes(args):
         folder = misaligned(folder, args.work / name) if name == "mouse_brain" else folder
         for run in args.runs or VARIANTS:
             base = args.work / f"{name}_{run}"
-            line = f"evaluate {folder} --shots 1 --draws {min(args.draws, 2)} --classes {novel} --hold-out {held} --out {base}"
+            line = f"evaluate {folder} --draws {min(args.draws, 2)} --classes {novel} --hold-out {held} --out {base}"
             if run != "none":
                 settings = f"--variant {run} --width 0.25 {grid} --steps 500 --novel {novel} --hold-out {held}"
                 fewshot(f"meta-train {folder} --recipe prototypes {settings} --out {base}.fewshot")

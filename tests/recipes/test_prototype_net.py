@@ -81,7 +81,7 @@ def test_the_three_losses_are_the_papers():
     course._varied, course._tasks = lambda own, _: own, course._tasks[1:2]
     with torch.no_grad():
         losses, total = course.losses(Chance(torch.Generator())), course(0, [0])
-        seen = learner.network(subject.table, CPU)
+        seen = learner.network(subject.table[None], CPU)[0]
     truth = one_way(organs(), 2)
     cosines, reached = LocalPrototypes(seen.features, truth).in_place(seen.features)
 

@@ -51,17 +51,21 @@ class PrototypeNet(nn.Module):
         self.segmentation = None if variant in ("2d", "3d") else nn.Linear(widths[0], len(design.classes) + 1)
         self.affine = AffineHead(design.size, len(design.classes)) if variant == "3d_seg_align" else None
 
-    def forward(self, table: Tensor, hardware: Hardware) -> Seen:
-        """Look at a table of intensities."""
+    def forward(self, tables: Tensor, hardware: Hardware) -> list[Seen]:
+        """Look at a batch of tables of intensities. On a CPU, two take little longer than one."""
         with hardware.mixed_precision():
             if self.is_flat:
-                maps = torch.cat([self.encoder(as_photograph(own.movedim(-1, 1)))[0] for own in table.split(8)])
+                slabs = tables.flatten(0, 1).movedim(-1, 1).split(8)
+                maps = torch.cat([self.encoder(as_photograph(own))[0] for own in slabs])
+                # Its windows must divide the grid.
+                maps = F.interpolate(maps, [-(-side // 16) * 16 for side in maps.shape[2:]], mode="bilinear")
+                maps = maps.movedim(1, -1).unflatten(0, tables.shape[:2])
             else:
-                levels = self.encoder(table.movedim(-1, 0)[None])
-                maps = self.decoder(levels[-1], levels[-2::-1])[0].transpose(0, 1)
-        if self.is_flat:  # its windows must divide the grid
-            maps = F.interpolate(maps, [-(-side // 16) * 16 for side in maps.shape[2:]], mode="bilinear")
-        features = maps.movedim(1, -1).float()
+                levels = self.encoder(tables.movedim(-1, 1))
+                maps = self.decoder(levels[-1], levels[-2::-1]).movedim(1, -1)
+        return [self._seen(features) for features in maps.float()]
+
+    def _seen(self, features: Tensor) -> Seen:
         shares = None if self.segmentation is None else self.segmentation(features).softmax(-1)
         matrix = None if self.affine is None or shares is None else self.affine(shares[..., 1:].detach())
         return Seen(features, shares, matrix)

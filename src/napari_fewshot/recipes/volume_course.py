@@ -96,13 +96,13 @@ class VolumeCourse(Course):
         chosen = [subjects[own] for own in query_and_supports(len(subjects), 1, chance)]
         if validation and held:
             chosen[0] = held[int(chance.integers(len(held), 1))]
-        pair = [self._varied(own, chance) for own in chosen[: 1 if self._design.variant == "supervised" else 2]]
+        pair = [self._varied(own, chance) for own in chosen]
         if self.network.is_flat:
             pair = [_slices_with(own, position) for own in pair]
-        seen = [self.network(own.table, self.learner.hardware) for own in pair]
+        seen = self.network(torch.stack([own.table for own in pair]), self.learner.hardware)
         losses = {}
-        if len(pair) == 2:
-            answer = self.network.compare(*seen, [one_way(pair[1].labels, position)])[0]
+        if self._design.variant != "supervised":
+            answer = self.network.compare(seen[0], seen[1], [one_way(pair[1].labels, position)])[0]
             truth, counted = one_way(pair[0].labels, position), (answer[..., 2:] > 0) & (pair[0].labels[..., None] >= 0)
             losses["few-shot"] = squared_dice(answer[..., :2].softmax(-1) * counted, truth * counted)
         if self.network.segmentation is not None:

@@ -112,7 +112,7 @@ class PrototypeModel(BaseModel):
 
     def _look(self, network: Started, table: Tensor) -> Seen:
         hardware = network.unet.hardware
-        return network.unet.network(table.to(hardware.device), hardware)
+        return network.unet.network(table[None].to(hardware.device), hardware)[0]
 
     def _inputs(self, seen: Seen) -> Tensor:
         """The GP's points, on a grid half as fine: the features, and the place in the atlas."""
