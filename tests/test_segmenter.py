@@ -180,12 +180,12 @@ ONES, HALF = np.ones((32, 32), int), np.tri(32, dtype=int)
         (HALF, HALF * 0.5, {}, "whole numbers"),
         (HALF, -HALF, {}, "whole numbers"),
         (HALF, np.where(HALF, np.nan, 0), {}, "whole numbers"),
-        (HALF, np.arange(1024).reshape(32, 32), {}, "1023 classes"),
+        (HALF, np.arange(1024).reshape(32, 32), {"one_class": False}, "1023 classes"),
         (HALF[0], HALF[0], {}, "rows and columns"),
         (HALF * 1j, HALF, {}, "real numbers"),
         (HALF, HALF, {"axes": "ZYX"}, "do not fit"),
         (HALF, HALF, {"axes": "XX"}, "one Y, one X"),
-        (np.dstack([HALF] * 3), HALF, {}, "1 channel.*supports have 3"),
+        (np.dstack([HALF, HALF.T, HALF]), HALF, {}, "1 channel.*supports have 3"),
     ],
 )
 def test_bad_supports_get_a_clear_error(image, labels, options, message):

@@ -1,6 +1,7 @@
 from .errors import AlignmentWarning as AlignmentWarning
 from .errors import Cancelled as Cancelled
 from .errors import FewShotError as FewShotError
+from .errors import MaskWarning as MaskWarning
 from .labels import ClassStyle as ClassStyle
 from .meta.evaluation import evaluate as evaluate
 from .meta.training import meta_train as meta_train

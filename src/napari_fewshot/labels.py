@@ -111,14 +111,17 @@ def fit_to_image(mask: Mask, image: Image, what: str = "labels") -> Image:
         return Image(labels, image.spatial_axes)
     if labels.shape == tuple(image.data.shape):
         return Image(without_channels(labels, image.axes.index("C")), image.spatial_axes)
-    raise FewShotError(f"The {what} have shape {labels.shape}, but their image has {image.spatial_shape}.")
+    advice = ": if its other axis holds channels, give its axes" * (
+        labels.shape == image.plane_shape and image.channels == 1
+    )
+    raise FewShotError(f"The {what} have shape {labels.shape}, but their image has {image.spatial_shape}{advice}.")
 
 
 def without_channels(labels: np.ndarray, axis: int) -> np.ndarray:
     """Drop an axis whose channels are each either empty or the same."""
     merged = labels.max(axis)
     if any(channel.any() and not np.array_equal(channel, merged) for channel in np.moveaxis(labels, axis, 0)):
-        raise FewShotError("The labels are in colour, or differ between channels: use one whole number per class.")
+        raise FewShotError("The labels differ between the image's channels: use one whole number per class.")
     return merged
 
 
@@ -156,11 +159,6 @@ def classes_to_learn(values: set[int], channels: set[int], mode: str) -> tuple[i
             f"Some supports have {min(channels)} channel(s) and others {max(channels)}: they must agree."
         )
     return classes_among(values, mode)
-
-
-def check_channels(query: int, supports: int) -> None:
-    if query != supports:
-        raise FewShotError(f"The image has {query} channel(s), but the supports have {supports}.")
 
 
 def painted_slices(paint: np.ndarray) -> np.ndarray | None:

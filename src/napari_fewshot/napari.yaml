@@ -18,12 +18,18 @@ contributions:
     - id: napari-fewshot.get_reader
       title: Read a medical file
       python_name: napari_fewshot.gui.scans:get_reader
+    - id: napari-fewshot.get_picture_reader
+      title: Read OME-Zarr, CZI, ND2 or LIF
+      python_name: napari_fewshot.gui.opening:get_reader
     - id: napari-fewshot.write_layer
       title: Write a medical file
       python_name: napari_fewshot.gui.scans:write_layer
   readers:
     - command: napari-fewshot.get_reader
       filename_patterns: ["*.nii", "*.nii.gz", "*.nrrd", "*.mha", "*.mhd", "*.dcm", "*.ima"]
+      accepts_directories: true
+    - command: napari-fewshot.get_picture_reader
+      filename_patterns: ["*.zarr", "*.czi", "*.nd2", "*.lif"]
       accepts_directories: true
   writers:
     - command: napari-fewshot.write_layer

@@ -6,7 +6,9 @@ from dataclasses import dataclass, field
 
 UNCALIBRATED = "px"
 _MILLIMETRES = {"nm": 1e-6, "um": 1e-3, "mm": 1.0, "cm": 10.0, "m": 1e3, "inch": 25.4}
+NAMES = {"nm": "nanometer", "um": "micrometer", "mm": "millimeter", "cm": "centimeter", "m": "meter", "inch": "inch"}
 _SPELLINGS = dict.fromkeys(("µm", "μm", "\\u00b5m", "micron", "microns"), "um") | {"in": "inch"}
+_SPELLINGS |= {name: unit for unit, name in NAMES.items()}
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,11 @@ class PixelSize:
     def voxel_millilitres(self) -> float | None:
         sides, unit = self.along("ZYX")
         return math.prod(sides) * _MILLIMETRES[unit] ** 3 / 1000 if unit in _MILLIMETRES else None
+
+    def in_millimetres(self, axes: str) -> tuple[float, ...] | None:
+        """None if any side is not known. Inches are those of a printer, and say nothing of the specimen."""
+        sides, unit = self.along(axes)
+        return tuple(side * _MILLIMETRES[unit] for side in sides) if unit in _MILLIMETRES.keys() - {"inch"} else None
 
     def along(self, axes: str) -> tuple[tuple[float, ...], str]:
         """The sides along `axes` and their unit, or plain pixels if any of them is not known."""

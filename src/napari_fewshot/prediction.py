@@ -151,19 +151,22 @@ class Prediction:
 
     def compare(self, reference: Source) -> dict[int, Agreement]:
         """Each class's IoU, Dice and HD95. In planes mode, planes that the reference leaves empty do not count."""
-        truth = fit_to_image(as_mask(reference), self.query, "reference labels").data
+        truth = fit_to_image(as_mask(reference, self.query), self.query, "reference labels").data
         return compare(self.labels, truth, self.query, by_plane=self.mode == "planes")
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the labels in the format that `path` names, with the query's geometry if the format has one."""
-        io.write(Path(path), Mask(self.labels, self.geometry, self.styles), self.axes)
+        io.write(Path(path), Mask(self.labels, self.geometry, self.styles), self.axes, self.query)
 
     def _open_planes(self) -> Iterator[Key]:
         """The planes, or slices, that are not completely painted."""
         if self.mode == "planes":
             whole = [own.pixels for own in self.rules.examples if own.is_complete]
             for key in self.query.parts(by_plane=True).keys:
-                pixels = self.query.part(key)
+                if self.query.is_large:
+                    yield key
+                    continue
+                pixels = self.query.as_stored(self.query.part(key))
                 if not any(np.array_equal(pixels, own, equal_nan=True) for own in whole):
                     yield key
             return

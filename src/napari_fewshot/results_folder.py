@@ -1,25 +1,28 @@
 """The results of many images in one folder, with notes that let a run resume and a person review them."""
 
 import hashlib
+import math
 import warnings
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from itertools import product
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 from pydantic import BaseModel, ValidationError
 
 from napari_fewshot import io
-from napari_fewshot.errors import AlignmentWarning, Cancelled, FewShotError
+from napari_fewshot.errors import AlignmentWarning, Cancelled, FewShotError, reason
 from napari_fewshot.image import Image
 from napari_fewshot.inputs import Source, as_image, as_mask
-from napari_fewshot.io.guards import check_writable, writing
+from napari_fewshot.io import ome_zarr
+from napari_fewshot.io.guards import check_writable, reading, writing
 from napari_fewshot.io.manifest import Options
-from napari_fewshot.io.names import MEDICAL, images_among, is_medical, split_name
-from napari_fewshot.labels import ClassStyle, Mask, fit_to_image, label_values
+from napari_fewshot.io.names import MEDICAL, ZARR, images_among, is_medical, split_name
+from napari_fewshot.labels import ClassStyle, Mask, describe_volumes, fit_to_image, label_values
 from napari_fewshot.measure.objects import objects_in
 from napari_fewshot.measure.splitting import Rule
 from napari_fewshot.progress import Monitor, OnProgress, Progress, ShouldCancel
@@ -28,8 +31,10 @@ from napari_fewshot.quality.suggestion import NOTHING_LEFT, Suggestion
 if TYPE_CHECKING:
     from napari_fewshot.prediction import Prediction
     from napari_fewshot.segmenter import Segmenter
+    from napari_fewshot.streaming import Parts
 
 _NOTES = ".review"
+_MOST_IN_MEMORY = 2**26  # pixels
 _MAPS = ("gp_mean", "gp_variance", "probability", "error_risk")
 
 
@@ -45,6 +50,11 @@ class Outputs:
     split: bool | None = None
     min_size: float | None = None
     by_plane: bool | None = None
+    zarr: bool = False
+
+    @property
+    def ending(self) -> str:
+        return ".ome.zarr" if self.zarr else ".tif"
 
 
 class Entry(BaseModel):
@@ -81,12 +91,16 @@ class Entry(BaseModel):
 
 @dataclass(frozen=True, eq=False)
 class Step:
-    """What became of one `image`: an `error`, or an `entry` and, unless that was there already, a `result`."""
+    """What became of one `image`: an `error`, or an `entry` with some `facts` for the user.
+
+    It has a `result` too if that was predicted just now, in this process's memory.
+    """
 
     image: Path
     entry: Entry | None = None
     result: "Prediction | None" = None
     error: str | None = None
+    facts: tuple[str, ...] = ()
 
 
 class ResultsFolder:
@@ -113,17 +127,20 @@ class ResultsFolder:
 
     def check(self, queries: Iterable[str | PathLike[str]], others: Iterable[Path] = ()) -> list[Path]:
         """List the images, and refuse, before any work, what would fail at the end or lose one of them or `others`."""
-        images = images_among(map(Path, queries), self.path)
+        images, others = images_among(map(Path, queries), self.path), list(others)
         inputs = {path.resolve(): path for path in (*images, *others)}
-        for path in inputs.values():
+        for path in [*others, *images[: not any(map(Path.exists, images))]]:
             if not path.exists():
                 raise FewShotError(f"{path} is not a file or a folder.")
+        for path in inputs.keys() & {self.path.resolve(), *self.path.resolve().parents}:
+            if split_name(path)[1]:
+                raise FewShotError(f"Results cannot be written inside the input {inputs[path]}: choose another folder.")
         stem, count = Counter(split_name(image)[0].casefold() for image in images).most_common(1)[0]
         if count > 1:
             raise FewShotError(f"{count} queries are named '{stem}', so their results would overwrite each other.")
         for image in images:
-            for name, png in (("labels", True), *((name, False) for name in ("labels", "objects", *_MAPS))):
-                if clash := inputs.get(self._output(image, name, png).resolve()):
+            for name, ending in product(("labels", "objects", *_MAPS), (".tif", ".png", ".ome.zarr")):
+                if clash := inputs.get(self._output(image, name, ending).resolve()):
                     raise FewShotError(f"A result would overwrite the input {clash}: choose another folder for them.")
         check_writable(self.path)
         check_writable(self.path / _NOTES)
@@ -135,23 +152,54 @@ class ResultsFolder:
         queries: Iterable[str | PathLike[str]],
         outputs: Outputs = Outputs(),
         *,
+        scheduler: str | None = None,
         progress: OnProgress | None = None,
         cancel: ShouldCancel | None = None,
     ) -> Iterator[Step]:
-        """Segment files and folders of them, a step at a time. What this model has already done is not done again."""
+        """Segment files, folders and patterns, a step at a time. What this model has done is not done again.
+
+        With the address of a dask `scheduler`, its workers do it, and large images come last.
+        """
         images, monitor, recipe = self.check(queries), Monitor(progress, cancel), model.document.fingerprint
+        if scheduler:
+            from napari_fewshot.cluster import run_on_cluster  # slow to import
+
+            yield from run_on_cluster(scheduler, self, model, images, outputs, monitor)
+            return
         for done, image in enumerate(images):
-            monitor.report(Progress(f"Segmenting {image.name} ({done + 1} of {len(images)})", done / len(images)))
-            try:
-                yield self._segment(model, image, outputs, f"{recipe} {_stamp(image)}", cancel)
-            except Cancelled:
-                raise
-            except FewShotError as error:
-                yield Step(image, error=str(error) if str(image) in str(error) else f"{image}: {error}")
+
+            def report(own: Progress, done: int = done) -> None:
+                stage = f"Segmenting {images[done].name} ({done + 1} of {len(images)})"
+                monitor.report(Progress(stage, (done + own.fraction * (own.stage == "Predicting")) / len(images)))
+
+            report(Progress("", 0))
+            yield self.attempt(model, image, outputs, recipe, Monitor(report, cancel))
+
+    def attempt(
+        self,
+        model: "Segmenter",
+        image: Path,
+        outputs: Outputs,
+        recipe: str,
+        monitor: Monitor,
+        parts: "Callable[[], Parts] | None" = None,
+    ) -> Step:
+        """Segment one image, whatever goes wrong with it. `parts` says who computes the tiles of a large one."""
+        try:
+            with reading(image):
+                made_by = f"{recipe} {_stamp(image)}"
+            return self._kept(image, outputs, made_by) or self._segment(model, image, outputs, made_by, monitor, parts)
+        except Cancelled:
+            raise
+        except (FewShotError, MemoryError, OSError) as error:
+            text = str(error) if isinstance(error, FewShotError) else f"{reason(error)}."
+            return Step(image, error=text if str(image) in text else f"{image}: {text}")
 
     def read(self, entry: Entry) -> tuple[Image, np.ndarray]:
         """A result's image, and its labels as they are now."""
         image = as_image(entry.image, entry.outputs.axes, entry.outputs.spacing)
+        if image.is_large:
+            raise FewShotError(f"{entry.name} is too large to review whole: open it, and paint on the part in view.")
         return image, fit_to_image(as_mask(self.path / entry.labels), image).data
 
     def correct(self, name: str, labels: Source) -> Entry:
@@ -161,7 +209,7 @@ class ResultsFolder:
         data = fit_to_image(as_mask(labels), image).data
         data = data.astype(np.min_scalar_type(label_values(data)[-1]))
         entry = self._note(entry.model_copy(update={"state": "corrected"}))
-        io.write(self.path / entry.labels, Mask(data, image.geometry, entry.styles), image.spatial_axes)
+        io.write(self.path / entry.labels, Mask(data, image.geometry, entry.styles), image.spatial_axes, image)
         if entry.outputs.objects:
             self._write_objects(entry, image, data)
         return entry
@@ -175,59 +223,95 @@ class ResultsFolder:
             self._write_objects(entry, image, data)
         if model is not None:
             # A file's name may be a patient's. This one is not, and lets a second acceptance replace the first.
-            digest = hashlib.sha256(np.ascontiguousarray(image.data).data).hexdigest()
-            model.add_support(image, data, data >= 0, f"result {digest[:8]}")
+            digest = hashlib.sha256(np.ascontiguousarray(image.data[...]).data).hexdigest()
+            model.add_support(image, data, data >= 0, f"result {digest[:8]}", one_class=False)
         return self._note(entry.model_copy(update={"state": "accepted"}))
 
+    def _kept(self, image: Path, outputs: Outputs, made_by: str) -> Step | None:
+        if not (old := self._entry(split_name(image)[0])):
+            return None
+        if old.state != "predicted" and old.image != image.resolve() and old.image.exists():
+            raise FewShotError(f"Its result would overwrite the reviewed one of {old.image}.")
+        names = (*_MAPS * outputs.maps, *["objects"] * outputs.objects)
+        wanted = [self._output(image, name, outputs.ending) for name in names]
+        is_current = (old.made_by, old.outputs) == (made_by, outputs) and all(map(Path.exists, wanted))
+        is_kept = is_current or old.state != "predicted"
+        return Step(image, old, facts=(f"kept, as it is already {old.state}",)) if is_kept else None
+
     def _segment(
-        self, model: "Segmenter", image: Path, outputs: Outputs, made_by: str, cancel: ShouldCancel | None
+        self,
+        model: "Segmenter",
+        path: Path,
+        outputs: Outputs,
+        made_by: str,
+        monitor: Monitor,
+        parts: "Callable[[], Parts] | None",
     ) -> Step:
-        if old := self._entry(split_name(image)[0]):
-            if old.state != "predicted" and old.image != image.resolve() and old.image.exists():
-                raise FewShotError(f"Its result would overwrite the reviewed one of {old.image}.")
-            wanted = [self._output(image, name) for name in (*_MAPS * outputs.maps, *["objects"] * outputs.objects)]
-            is_current = (old.made_by, old.outputs) == (made_by, outputs) and all(map(Path.exists, wanted))
-            if is_current or old.state != "predicted":
-                return Step(image, old)
+        image = as_image(path, outputs.axes, outputs.spacing)
+        is_large = image.is_large or math.prod(image.spatial_shape) > _MOST_IN_MEMORY
+        if is_large and model.mode == "planes" and not is_medical(path):
+            with model.streamed(image, self.path, outputs.maps, monitor, parts and parts()) as streamed:
+                ids = ome_zarr.scratch(streamed.folder / "ids", image.spatial_shape, np.int32, image.spatial_axes)
+                arrays = streamed.arrays | {"objects": ids}
+                return Step(path, self._keep(model, path, image, outputs, made_by, streamed, arrays))
         with warnings.catch_warnings(action="ignore", category=AlignmentWarning):
-            result = model.predict(image, axes=outputs.axes, spacing=outputs.spacing, cancel=cancel)
-        best, labels = result.suggestion, self._output(image, "labels", outputs.png and result.axes == "YX")
+            result = model.predict(image, progress=monitor.progress, cancel=monitor.cancel)
+        arrays = {name: getattr(result, name) for name in ("labels", *_MAPS * outputs.maps)}
+        sizes = [f"alignment quality {max(own.quality for own in result.alignments):.2f}"] if result.alignments else []
+        facts = ", ".join(sizes + describe_volumes(result.millilitres, result.styles)), result.warning
+        entry = self._keep(model, path, image, outputs, made_by, result, arrays)
+        return Step(path, entry, result, facts=tuple(filter(None, facts)))
+
+    def _keep(
+        self,
+        model: "Segmenter",
+        path: Path,
+        image: Image,
+        outputs: Outputs,
+        made_by: str,
+        result: Any,
+        arrays: dict[str, Any],
+    ) -> Entry:
+        """Write a `Prediction`'s or a `Streamed`'s arrays, and its note."""
+        best, axes = result.suggestion, image.spatial_axes
+        labels = self._output(
+            path, "labels", ".png" if outputs.png and axes == "YX" and not image.is_large else outputs.ending
+        )
         entry = Entry(
-            image=image.resolve(),
+            image=path.resolve(),
             labels=labels.name,
             doubt=result.doubt,
             worth=best.worth if best else 0,
             region=[at if isinstance(at, int) else (at.start, at.stop) for at in (best.region if best else ())],
-            axes=result.axes,
+            axes=axes,
             outputs=outputs,
-            options=result.options.changed(split=outputs.split, min_size=outputs.min_size, by_plane=outputs.by_plane),
-            styles=result.styles,
-            rules={value: result.rules[value] for value in result.classes if outputs.objects},
+            options=model.options.changed(split=outputs.split, min_size=outputs.min_size, by_plane=outputs.by_plane),
+            styles={value: model.styles[value] for value in result.classes if value in model.styles},
+            rules={value: model.rules[value] for value in result.classes if outputs.objects},
             made_by=made_by,
         )
         # The note goes first and comes back last, so a run that is killed in between is not taken for done.
         (self.path / _NOTES / f"{entry.name}.json").unlink(missing_ok=True)
         for name in _MAPS if outputs.maps else ():
-            values = getattr(result, name)
-            if values.ndim > len(result.axes) and len(values) == 1:
-                values = values[0]
-            axes = "C" * (values.ndim - len(result.axes)) + result.axes
-            io.write(self._output(image, name), Mask(values, result.geometry), axes)
+            values, names = arrays[name], [ClassStyle.name_of(value, entry.styles) for value in result.classes]
+            values = values[0] if values.ndim > len(axes) and len(names) == 1 else values
+            own, names = ("C" + axes, names) if values.ndim > len(axes) else (axes, [])
+            io.write(self._output(path, name, outputs.ending), Mask(values, image.geometry), own, image, names)
+        io.write(labels, Mask(arrays["labels"], image.geometry, entry.styles), axes, image)
         if outputs.objects:
-            self._write_objects(entry, result.query, result.labels)
-        result.save(labels)
-        return Step(image, self._note(entry), result)
+            self._write_objects(entry, image, arrays["labels"], arrays.get("objects"))
+        return self._note(entry)
 
-    def _write_objects(self, entry: Entry, image: Image, labels: np.ndarray) -> None:
-        found = objects_in(labels, image, defaultdict(Rule, entry.rules), entry.styles, entry.options)
+    def _write_objects(self, entry: Entry, image: Image, labels: Any, ids: Any = None) -> None:
+        found = objects_in(labels, image, defaultdict(Rule, entry.rules), entry.styles, entry.options, ids=ids)
         found.save(self.path / f"{entry.name}_objects.csv")
-        io.write(self._output(entry.image, "objects"), Mask(found.ids, image.geometry), image.spatial_axes)
+        path = self._output(entry.image, "objects", entry.outputs.ending)
+        io.write(path, Mask(found.ids, image.geometry), image.spatial_axes, image)
 
-    def _output(self, image: Path, name: str, png: bool = False) -> Path:
-        """Scans keep their format, but for DICOM, which becomes NIfTI."""
-        stem, ending = split_name(image)
-        if ending not in MEDICAL:
-            ending = ".nii.gz" if is_medical(image) else ".png" if png else ".tif"
+    def _output(self, image: Path, name: str, ending: str) -> Path:
+        """Scans keep their format, but for DICOM, which becomes NIfTI. Pictures get the `ending`."""
+        stem, own = split_name(image)
+        ending = own if own in MEDICAL else ".nii.gz" if is_medical(image) else ending
         return self.path / f"{stem}_{name}{ending.removeprefix('.seg')}"
 
     def _entry(self, name: str) -> Entry | None:
@@ -250,7 +334,14 @@ class ResultsFolder:
 
 
 def _stamp(image: Path) -> str:
-    """What changes when a file, or any file of a DICOM series, is replaced."""
-    folder = None if split_name(image)[1] else image if image.is_dir() else image.parent
-    facts = [file.stat() for file in (folder.iterdir() if folder else [image])]
+    """What changes when a file, or any file of a Zarr image or a DICOM series, is replaced."""
+    ending = split_name(image)[1]
+    files = (
+        image.rglob("*")
+        if ending in ZARR
+        else [image]
+        if ending
+        else (image if image.is_dir() else image.parent).iterdir()
+    )
+    facts = [file.stat() for file in files]
     return f"{image.resolve()} {sum(own.st_size for own in facts)} {max((own.st_mtime_ns for own in facts), default=0)}"

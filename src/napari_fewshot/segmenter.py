@@ -3,22 +3,29 @@
 import math
 import warnings
 from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from napari_fewshot import io, streaming
 from napari_fewshot.device import choose_hardware
 from napari_fewshot.errors import AlignmentWarning, FewShotError
-from napari_fewshot.examples import Example, examples_in
-from napari_fewshot.inputs import Source, as_image, as_mask
+from napari_fewshot.examples import Example
+from napari_fewshot.image import Image
+from napari_fewshot.inputs import Source, as_examples, as_image
 from napari_fewshot.io import project
 from napari_fewshot.io.manifest import Options
+from napari_fewshot.io.pictures import check_name
 from napari_fewshot.io.project import Base, Document, Weights
 from napari_fewshot.labels import DEFAULT_THRESHOLD, ClassStyle, Mask
 from napari_fewshot.measure.splitting import Rules
 from napari_fewshot.planes.features import TileFeatures
 from napari_fewshot.planes.model import PlaneModel
+from napari_fewshot.planes.tiled import TiledModel
 from napari_fewshot.prediction import Prediction
 from napari_fewshot.progress import Monitor, OnProgress, Progress, ShouldCancel
 from napari_fewshot.quality.estimate import Estimate
@@ -78,10 +85,12 @@ class Segmenter:
             raise FewShotError(f"There is no mode '{mode}': use 'planes' or 'volume'.")
         hardware = choose_hardware(device)
         self.mode, self.device, self.align, self.threshold = mode, str(hardware.device), align, threshold
+        self.machine = {"device": device, "weights": weights, "cache_bytes": cache_bytes}
         self.styles: dict[int, ClassStyle] = {}
         self._features = TileFeatures(hardware, Path(weights) if weights else None, cache_bytes)
         self._model: Any = _model_for(mode, self._features, seed, None)
         self._supports: dict[str, list[Any]] = {}
+        self._unified: dict[Any, Any] = {}
         self._earlier_network: Any = None
         self._rules = Rules()
         self._validation: tuple[object, Validation] | None = None
@@ -166,6 +175,8 @@ class Segmenter:
         name: str | None = None,
         *,
         objects: Source | None = None,
+        one_class: bool | None = None,
+        scribbles: bool = False,
         axes: str | None = None,
         spacing: Sequence[float] | None = None,
     ) -> str:
@@ -176,14 +187,17 @@ class Segmenter:
         planes mode, and of a volume that is painted on separate slices. `objects` gives each object an id of
         its own, from which `Prediction.objects` learns to split touching ones. `axes` names the image's axes,
         such as "ZCYX", and `spacing` gives an array's voxel size in millimetres along each but C.
+
+        With `one_class`, the labels are such ids, of class 1; by default, if they look it. `scribbles` are as ilastik
+        and Convpaint save them: 0 is unknown, and 1 is background.
         """
         if name is None:
             names = (f"support {number}" for number in range(1, len(self._supports) + 2))
             name = next(free for free in names if free not in self._supports)
-        given = as_mask(labels)
-        marks, ids = (None if source is None else as_mask(source) for source in (known, objects))
-        self.put_support(name, examples_in(name, self.mode, as_image(image, axes, spacing), given, marks, ids))
-        self.styles |= given.classes
+        picture = as_image(image, axes, spacing)
+        examples, styles = as_examples(name, self.mode, picture, labels, known, objects, one_class, scribbles)
+        self.put_support(name, examples)
+        self.styles |= styles
         return name
 
     def put_support(self, name: str, examples: Iterable[Example]) -> None:
@@ -192,7 +206,9 @@ class Segmenter:
     def accept(self, result: Prediction, labels: Source | None = None, name: str | None = None) -> str:
         """Make a prediction, or the corrected `labels` for it, a complete support, and return its name."""
         everywhere = Mask(result.gp_variance >= 0)
-        return self.add_support(result.query, result.labels if labels is None else labels, everywhere, name)
+        return self.add_support(
+            result.query, result.labels if labels is None else labels, everywhere, name, one_class=False
+        )
 
     def remove_support(self, name: str) -> None:
         if self._supports.pop(name, None) is None:
@@ -248,6 +264,35 @@ class Segmenter:
         styles = {value: self.styles[value] for value in result.classes if value in self.styles}
         return replace(result, query=picture, options=self.options, styles=styles, rules=self.rules)
 
+    def predict_to(
+        self,
+        image: Source,
+        path: str | PathLike[str],
+        *,
+        axes: str | None = None,
+        spacing: Sequence[float] | None = None,
+        progress: OnProgress | None = None,
+        cancel: ShouldCancel | None = None,
+    ) -> None:
+        """Write the labels of an image of any size to a tiled TIFF or an OME-Zarr, with a few tiles in memory."""
+        path, picture = Path(path), as_image(image, axes, spacing)
+        check_name(path)
+        if isinstance(image, str | PathLike) and Path(image).resolve() in (path.resolve(), *path.resolve().parents):
+            raise FewShotError(f"The labels would overwrite their image {image}: choose another name.")
+        with self.streamed(picture, path.parent, False, Monitor(progress, cancel)) as result:
+            io.write(path, Mask(result.arrays["labels"]), picture.spatial_axes, picture)
+
+    def streamed(
+        self, image: Image, place: Path, maps: bool, monitor: Monitor, parts: streaming.Parts | None = None
+    ) -> AbstractContextManager[streaming.Streamed]:
+        return streaming.streamed(*self.fitted(monitor), image, self.options, place, maps, monitor, parts)
+
+    def fitted(self, monitor: Monitor) -> tuple[TiledModel, Any]:
+        """What predicts tiles."""
+        if self.mode != "planes":
+            raise FewShotError("A volume is predicted whole: use predict, or planes mode.")
+        return self._model, self._model.fit(self._sorted(), monitor)
+
     def estimate(self, *, progress: OnProgress | None = None, cancel: ShouldCancel | None = None) -> Estimate:
         """Score each class on held-out paint, and name the supports that disagree with the others.
 
@@ -280,5 +325,13 @@ class Segmenter:
         return max(found, key=lambda own: own.worth)
 
     def _sorted(self) -> list[Any]:
-        # In an order of their own, so that the order in which they were added makes no difference.
-        return sorted((one for support in self._supports.values() for one in support), key=lambda one: one.key)
+        """In an order of their own, so that the order in which they were added makes no difference."""
+        supports = [one for support in self._supports.values() for one in support]
+        kinds = {frozenset(v for one in own for v in one.example.values if v) for own in self._supports.values()}
+        if {tuple(own) for own in kinds if own} == {(1,), (255,)}:  # masks of one class, saved as 0/1 and as 0/255
+            self._unified = {own: self._unified.get(own) or self._as_class_1(own.example) for own in supports}
+            supports = list(self._unified.values())
+        return sorted(supports, key=lambda one: one.key)
+
+    def _as_class_1(self, example: Example) -> Any:
+        return self._model.prepare(replace(example, labels=np.sign(example.labels)))

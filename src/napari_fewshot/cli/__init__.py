@@ -30,3 +30,5 @@ def main() -> None:
         app()
     except FewShotError as error:
         sys.exit(str(error))
+    except MemoryError:
+        sys.exit("There is too little memory for this input.")

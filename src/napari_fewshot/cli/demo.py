@@ -8,7 +8,8 @@ import typer
 
 from napari_fewshot.cli.bars import progress_bar
 from napari_fewshot.cli.gui import has_display, launcher
-from napari_fewshot.io.pictures import write_array
+from napari_fewshot.image import Image
+from napari_fewshot.io import pictures
 
 
 def demo(
@@ -31,6 +32,6 @@ def demo(
     pixels, masks = np.hstack([support[0], query[0]]), np.hstack([paint[0], labels[0]])
     overlay = label2rgb(masks, pixels / pixels.max(), colors=["orange", "deepskyblue"], alpha=0.35, bg_color=None)
     out = out or Path("demo.png")
-    write_array(out, (overlay * 255).astype(np.uint8), "YXS")
+    pictures.write(out, Image((overlay * 255).astype(np.uint8), "YXC"))
     iou = ((labels == truth) & (truth > 0)).sum() / ((labels > 0) | (truth > 0)).sum()
     typer.echo(f"Wrote {out}: the painted support on the left, a prediction (IoU {iou:.2f}) on the right.")

@@ -8,6 +8,7 @@ from typing import Annotated
 
 import typer
 
+from napari_fewshot.cli import options as opt
 from napari_fewshot.errors import FewShotError
 
 
@@ -15,9 +16,10 @@ def gui(
     files: Annotated[
         list[Path] | None, typer.Argument(help="Images, scans, contours, DICOM folders, or a project.")
     ] = None,
+    axes: opt.Axes = None,
 ) -> None:
     """Open napari with the panel."""
-    launcher().run(files or [])
+    launcher().run(files or [], axes)
 
 
 def has_display() -> bool:

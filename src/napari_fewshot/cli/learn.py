@@ -27,7 +27,8 @@ def learn(
     spacing: opt.Spacing = None,
     align: opt.Align = None,
     background: opt.Background = BACKGROUND_STROKE,
-    one_class: opt.OneClass = False,
+    one_class: opt.ObjectIds = None,
+    scribbles: opt.Scribbles = False,
     device: opt.Device = "auto",
     seed: opt.Seed = None,
     weights: opt.Weights = None,
@@ -38,7 +39,19 @@ def learn(
     if discard_tuning and (fine_tune or steps):
         raise FewShotError("--discard-tuning would drop the new network too: give it or --fine-tune, not both.")
     segmenter = Recipe(
-        support or [], model, mode, threshold, align, seed, axes, spacing, background, one_class, device, weights
+        support or [],
+        model,
+        mode,
+        threshold,
+        align,
+        seed,
+        axes,
+        spacing,
+        background,
+        one_class,
+        scribbles,
+        device,
+        weights,
     ).build(fine_tune, steps)
     if discard_tuning:
         segmenter.discard_fine_tuning()

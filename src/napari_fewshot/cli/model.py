@@ -1,15 +1,19 @@
 """Making a segmenter from a command's options."""
 
+import warnings
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import typer
+
 from napari_fewshot.cli.bars import progress_bar
-from napari_fewshot.errors import FewShotError
+from napari_fewshot.errors import FewShotError, MaskWarning
 from napari_fewshot.io import project, read_image, read_labels
 from napari_fewshot.io.manifest import Options
 from napari_fewshot.io.names import is_medical
 from napari_fewshot.labels import BACKGROUND_STROKE, UNKNOWN, Mask, fit_to_image, holds_stroke_as_id, split_saved_paint
+from napari_fewshot.masks import without_strays
 
 if TYPE_CHECKING:
     from napari_fewshot.segmenter import Segmenter
@@ -28,7 +32,8 @@ class Recipe:
     axes: str | None
     spacing: tuple[float, ...] | None
     background: int
-    one_class: bool
+    one_class: bool | None
+    scribbles: bool
     device: str
     weights: Path | None
 
@@ -42,8 +47,11 @@ class Recipe:
         from napari_fewshot import Segmenter  # torch takes seconds to import, so bad arguments are refused first
 
         model = Segmenter.load(document, device=self.device, weights=self.weights)
-        for support in supports:
-            model.add_support(**support, spacing=self.spacing)
+        for support, (_, path) in zip(supports, self.supports, strict=True):
+            with warnings.catch_warnings(record=True, action="always", category=MaskWarning) as caught:
+                model.add_support(**support, spacing=self.spacing, one_class=self.one_class, scribbles=self.scribbles)
+            for warning in caught:
+                typer.echo(f"{path}: {warning.message}", err=True)
         with progress_bar("Learning") as progress:
             model.fit(progress=progress)
             if fine_tune or steps:
@@ -67,8 +75,9 @@ class Recipe:
         """Read the paint as the panel does."""
         image, mask = read_image(image_path, self.axes), read_labels(labels_path)
         paint = fit_to_image(mask, image, f"labels in {labels_path}")
+        if self.scribbles:
+            return {"image": image, "labels": Mask(paint.data, classes=mask.classes)}
+        paint = replace(paint, data=without_strays(paint.data))
         is_id = self.background == BACKGROUND_STROKE and holds_stroke_as_id(paint.data)
         labels, known = split_saved_paint(paint, mode, UNKNOWN if is_id else self.background)
-        if self.one_class:
-            return {"image": image, "labels": labels > 0, "known": known, "objects": labels}
         return {"image": image, "labels": Mask(labels, classes=mask.classes), "known": known}

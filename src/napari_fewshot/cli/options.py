@@ -7,7 +7,7 @@ from typer import Argument, Option
 
 from napari_fewshot.errors import FewShotError
 
-Queries = Annotated[list[Path], Argument(metavar="QUERY...", help="Images, scans, DICOM series, or folders of them.")]
+Queries = Annotated[list[Path], Argument(metavar="QUERY...", help="Images, scans, DICOM series, folders, or patterns.")]
 Supports = Annotated[
     list[tuple[Path, Path]] | None, Option(metavar="IMAGE LABELS", help="An example and its mask. Repeat for more.")
 ]
@@ -23,6 +23,13 @@ Align = Annotated[
 ]
 Background = Annotated[int, Option(min=1, help="The value of background strokes. A plane that has any is scribbles.")]
 OneClass = Annotated[bool, Option("--one-class", help="Take the masks' values as single objects of class 1.")]
+ObjectIds = Annotated[
+    bool | None,
+    Option(
+        "--one-class/--no-one-class", help="Take the masks' values as objects of class 1. By default if they look it."
+    ),
+]
+Scribbles = Annotated[bool, Option("--scribbles", help="As in ilastik and Convpaint, 0 is unknown and 1 background.")]
 Device = Annotated[str, Option(help="auto, cpu, cuda, cuda:N or mps.")]
 Seed = Annotated[int | None, Option(help="Seeds all sampling and training.", show_default="0")]
 Weights = Annotated[Path | None, Option(metavar="DIR", help="A folder with the encoders.")]

@@ -1,7 +1,7 @@
 """`fewshot segment`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
@@ -9,10 +9,8 @@ from napari_fewshot.cli import options as opt
 from napari_fewshot.cli.bars import progress_bar
 from napari_fewshot.cli.model import Recipe
 from napari_fewshot.errors import FewShotError
-from napari_fewshot.labels import BACKGROUND_STROKE, describe_volumes
-
-if TYPE_CHECKING:
-    from napari_fewshot.results_folder import Step
+from napari_fewshot.inputs import as_image
+from napari_fewshot.labels import BACKGROUND_STROKE
 
 
 def segment(
@@ -36,12 +34,17 @@ def segment(
     min_size: opt.MinSize = None,
     by_plane: opt.ByPlane = False,
     png: Annotated[bool, typer.Option("--png", help="Write the labels of single planes as PNG.")] = False,
+    zarr: Annotated[bool, typer.Option("--zarr", help="Write OME-Zarr instead of TIFF.")] = False,
+    scheduler: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Run on the workers of this dask scheduler.")
+    ] = None,
     threshold: opt.Threshold = None,
     axes: opt.Axes = None,
     spacing: opt.Spacing = None,
     align: opt.Align = None,
     background: opt.Background = BACKGROUND_STROKE,
-    one_class: opt.OneClass = False,
+    one_class: opt.ObjectIds = None,
+    scribbles: opt.Scribbles = False,
     device: opt.Device = "auto",
     seed: opt.Seed = None,
     weights: opt.Weights = None,
@@ -50,26 +53,34 @@ def segment(
     from napari_fewshot.results_folder import Outputs, ResultsFolder
 
     recipe = Recipe(
-        support or [], model, mode, threshold, align, seed, axes, spacing, background, one_class, device, weights
+        support or [],
+        model,
+        mode,
+        threshold,
+        align,
+        seed,
+        axes,
+        spacing,
+        background,
+        one_class,
+        scribbles,
+        device,
+        weights,
     )
-    folder = ResultsFolder(out)
-    images, failures = folder.check(queries, recipe.inputs), 0
+    folder, failed = ResultsFolder(out), []
+    images = folder.check(queries, recipe.inputs)
+    if len(images) == 1:  # refuse a bad file before the seconds that learning takes
+        as_image(images[0], axes, spacing)
     segmenter = recipe.build(fine_tune, steps)
-    outputs = Outputs(axes, spacing, png, maps, objects, split, min_size, by_plane or None)
+    outputs = Outputs(axes, spacing, png, maps, objects, split, min_size, by_plane or None, zarr)
     with progress_bar("Queries") as progress:
-        for step in folder.run(segmenter, images, outputs, progress=progress):
-            failures += step.error is not None
+        for step in folder.run(segmenter, images, outputs, scheduler=scheduler, progress=progress):
             if step.entry:
                 typer.echo(out / step.entry.labels)
-            for line in filter(None, _facts(step)):
-                typer.echo(line if step.error else f"{step.image}: {line}", err=True)
-    if failures:
-        raise FewShotError(f"{failures} of {len(images)} images could not be segmented.")
-
-
-def _facts(step: "Step") -> list[str | None]:
-    """Why an image was left out, or how well a volume was aligned and how large its structures are."""
-    if (result := step.result) is None:
-        return [f"kept, as it is already {step.entry.state}" if step.entry else step.error]
-    facts = [f"alignment quality {max(own.quality for own in result.alignments):.2f}"] if result.alignments else []
-    return [", ".join(facts + describe_volumes(result.millilitres, result.styles)), result.warning]
+            else:
+                failed.append(step.image.name)
+                typer.echo(step.error, err=True)
+            for fact in step.facts:
+                typer.echo(f"{step.image}: {fact}", err=True)
+    if failed:
+        raise FewShotError(f"{len(failed)} of {len(images)} images could not be segmented: {', '.join(failed)}.")

@@ -17,14 +17,15 @@ def suggest(
     axes: opt.Axes = None,
     spacing: opt.Spacing = None,
     background: opt.Background = BACKGROUND_STROKE,
-    one_class: opt.OneClass = False,
+    one_class: opt.ObjectIds = None,
+    scribbles: opt.Scribbles = False,
     device: opt.Device = "auto",
     weights: opt.Weights = None,
 ) -> None:
     """Name the image, plane and region that are most worth labelling."""
     images = images_among(queries)
     segmenter = Recipe(
-        support or [], model, mode, None, None, None, axes, spacing, background, one_class, device, weights
+        support or [], model, mode, None, None, None, axes, spacing, background, one_class, scribbles, device, weights
     ).build()
     with progress_bar("Queries") as progress:
         best = segmenter.suggest(*images, axes=axes, spacing=spacing, progress=progress)

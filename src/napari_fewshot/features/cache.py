@@ -1,6 +1,7 @@
 """A bound on the memory that computed features keep."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
 
 from cachetools import LRUCache
 from torch import Tensor
@@ -11,6 +12,7 @@ class FeatureCache:
 
     def __init__(self, limit: int) -> None:
         self._store: LRUCache[Hashable, list[Tensor]] = LRUCache(limit, getsizeof=_bytes)
+        self._is_open = True
 
     @property
     def size(self) -> int:
@@ -20,9 +22,21 @@ class FeatureCache:
         value = self._store.get(key)
         if value is None:
             value = compute()
-            if _bytes(value) <= self._store.maxsize:
+            if self._is_open and _bytes(value) <= self._store.maxsize:
                 self._store[key] = value
         return value
+
+    def clear(self) -> None:
+        self._store.clear()
+
+    @contextmanager
+    def closed(self) -> Iterator[None]:
+        """Keep nothing new, such as the tiles of a large image, which are seen once."""
+        self._is_open = False
+        try:
+            yield
+        finally:
+            self._is_open = True
 
 
 def _bytes(tensors: list[Tensor]) -> int:

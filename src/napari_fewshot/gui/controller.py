@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from napari import Viewer
@@ -95,6 +96,16 @@ class Controller(QObject):
 
             pixels = source.pixels()
             self.submit(PREDICT, work, lambda _: self.predicted.emit())
+
+    def predict_to(self, path: Path) -> None:
+        """Predict all of a slide, into a file."""
+        with self.reporting():
+            request, slide = self.request(), self.project.require_active().source.whole
+            if (opened := slide.layer.source.path or slide.layer.metadata.get("path")) and Path(
+                opened
+            ).resolve() == path.resolve():
+                raise FewShotError("The labels would overwrite their image: choose another name.")
+            self.submit(PREDICT, partial(self.engine.predict_to, request, self.options.threshold, slide.pixels(), path))
 
     def fine_tune(self) -> None:
         def take_up(outcome: Outcome) -> None:

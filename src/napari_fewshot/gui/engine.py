@@ -65,10 +65,19 @@ class Engine:
                 prediction = segmenter.predict(pixels.plane(index), cancel=cancel)
                 send(_result(pixels, index, prediction))
                 if suggest and (own := prediction.suggestion):
-                    found.append(replace(own, region=(*index, *own.region)))
+                    axes = pixels.images[0].axes
+                    found.append(
+                        replace(own, region=(*index, *own.region[:: 1 if axes.index("Y") < axes.index("X") else -1]))
+                    )
         if suggest and not any(found):
             raise FewShotError(NOTHING_LEFT)
         return replace(outcome, value=max(filter(None, found), key=lambda own: own.worth, default=None))
+
+    def predict_to(
+        self, request: Request, threshold: float, pixels: Pixels, path: Path, send: Send, cancel: ShouldCancel
+    ) -> Outcome:
+        self._prepare(request, send, cancel, threshold).predict_to(pixels.unread(), path, progress=send, cancel=cancel)
+        return Outcome(f"Wrote the labels of the whole image to {path.name}.")
 
     def fine_tune(self, request: Request, seconds: float | None, send: Send, cancel: ShouldCancel) -> Outcome:
         summary = self._prepare(request, send, cancel).fine_tune(seconds=seconds, progress=send, cancel=cancel)

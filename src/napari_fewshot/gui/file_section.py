@@ -24,6 +24,10 @@ class FileSection(QWidget):
         layout = QVBoxLayout(self)
         layout.addLayout(row(self.save, self.open))
         layout.addWidget(note(f"A project is one {ENDING} file. {PRIVACY}"))
+        self.scribbles = button(
+            "Import scribbles", "Read step 2's layer as ilastik and Convpaint do, with 1 as background", self._import
+        )
+        layout.addWidget(self.scribbles)
         self.base = note()
         self.drop_base = button("Drop base", "Go back to the default model, untuned", lambda: controller.set_base(None))
         layout.addLayout(row(self.base, self.drop_base))
@@ -38,6 +42,11 @@ class FileSection(QWidget):
             control.setEnabled(not self._controller.busy)
         for widget in (self.base, self.drop_base):
             widget.setVisible(base is not None)
+
+    def _import(self) -> None:
+        with self._controller.reporting():
+            self._controller.project.require_active().take_as_scribbles()
+            self._controller.project.restyle()
 
     def _save(self) -> None:
         if path := save_dialog(self, "Save the project, with its support images", f"project{ENDING}", _FILTER):

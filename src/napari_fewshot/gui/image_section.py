@@ -41,9 +41,10 @@ class ImageSection(QGroupBox):
         self._project.changed.connect(self._update)
 
     def _update(self) -> None:
-        source = self._project.active.source if self._project.active else None
+        shown = self._project.active.source if self._project.active else None
+        source = shown and shown.whole
         images = self._project.images()
-        offer(self.image, [(layer.name, layer) for layer in images], source and source.layer)
+        offer(self.image, [(layer.name, layer) for layer in images], shown and shown.layer)
         self.channels.setEnabled(len(images) > 1)
         self.channels.setText(f"+{len(source.channels)} as channels" if source and source.channels else "Channels")
         shape = source.shape if source else ()
@@ -67,7 +68,7 @@ class ImageSection(QGroupBox):
     def _choose_axis(self, position: int) -> None:
         with self._controller.reporting():
             active = self._project.require_active()
-            axes, chosen = list(active.source.axes), self.axes[position].currentData()
+            axes, chosen = list(active.source.whole.axes), self.axes[position].currentData()
             if chosen in "CYX" and chosen in axes:  # there is only one of these, so two axes trade places
                 axes[axes.index(chosen)] = axes[position]
             axes[position] = chosen
@@ -78,12 +79,12 @@ class ImageSection(QGroupBox):
         self.channel_menu.clear()
         if active := self._project.active:
             for layer in self._project.images():
-                if layer is not active.source.layer and (
+                if layer not in (active.source.layer, active.source.whole.layer) and (
                     action := self.channel_menu.addAction(layer.name.replace("&", "&&"))
                 ):
                     action.setData(layer)
                     action.setCheckable(True)
-                    action.setChecked(layer in active.source.channels)
+                    action.setChecked(layer in active.source.whole.channels)
 
     def _choose_channels(self) -> None:
         with self._controller.reporting():

@@ -10,6 +10,7 @@ from napari_fewshot.errors import FewShotError
 from napari_fewshot.gui.source import Source, full_resolution
 from napari_fewshot.image import Image, Key, PlaneIndex
 from napari_fewshot.labels import BACKGROUND_STROKE, UNKNOWN, holds_stroke_as_id, is_complete_volume, label_values
+from napari_fewshot.masks import without_strays
 
 # Up to this many pixels, every plane is looked at after every stroke.
 _QUICK_TO_SCAN = 100_000_000
@@ -81,7 +82,7 @@ class Paint:
         if list(map(id, paints)) != list(map(id, self._stacked)):
             whole = Image(np.zeros(grid.spatial_shape, self.layer.dtype), grid.spatial_axes)
             for index, plane in self.planes.items():
-                whole.data[whole.key(index)] = plane.paint
+                whole.plane(index)[:] = plane.paint
             self._stacked, self._volume.paint = paints, whole.data
             self._volume.values = sorted({value for plane in self.planes.values() for value in plane.values})
             self._volume.stroke, self._volume.suspicion = self.stroke, ""
@@ -104,7 +105,7 @@ class Paint:
             channels = array.plane(index)
             if not channels.any():
                 continue
-            paint, plane = channels.max(0), self.planes.get(index)
+            paint, plane = without_strays(channels.max(0)), self.planes.get(index)
             if plane is None:
                 plane = PaintedPlane(paint, label_values(paint))
             elif not np.array_equal(plane.paint, paint):
@@ -134,6 +135,7 @@ class Paint:
         if new.min() < 0 or new.max() > np.iinfo(old.dtype).max:
             raise FewShotError(f"'{self.layer.name}' cannot hold this mask's values: choose a new paint layer.")
         key = tuple(0 if axis == "C" else at for axis, at in zip(array.axes, array.key(index), strict=True))
+        new = array.as_stored(new)
         self._set(key, np.nonzero(new), new[new > 0].astype(old.dtype))
 
     def _set(self, key: Key, places: tuple[np.ndarray, ...], values: np.ndarray | int) -> None:

@@ -1,6 +1,7 @@
 """Everything that the user has chosen and painted, kept in step with the viewer."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 from weakref import WeakSet
 
@@ -14,11 +15,13 @@ from napari_fewshot.gui.compass import show_sides
 from napari_fewshot.gui.paint import PaintedPlane
 from napari_fewshot.gui.requests import SupportRequest
 from napari_fewshot.gui.results import ALIGNED, FRAME, MASK
-from napari_fewshot.gui.scans import PLACEMENT, placement_of
+from napari_fewshot.gui.scans import CLASSES, PLACEMENT, placement_of
+from napari_fewshot.gui.slides import Window, in_view
 from napari_fewshot.gui.source import GEOMETRY, Pixels, look_at
 from napari_fewshot.gui.workspace import METADATA, Workspace
-from napari_fewshot.image import Key, PlaneIndex
+from napari_fewshot.image import Image, Key, PlaneIndex
 from napari_fewshot.labels import BACKGROUND_STROKE, classes_among
+from napari_fewshot.masks import numbers_objects
 
 _SETTLE_MS = 30
 _AROUND = ((0, 0), (0, 1), (1, 1), (1, 0))
@@ -131,6 +134,8 @@ class Project(QObject):
     def choose_image(self, layer: layers.Image) -> None:
         """Work on `layer`, and hide the image that was in hand."""
         self._activate(layer)
+        if isinstance(source := self.require_active().source, Window):
+            source.bring_into_view(self.viewer)
         self.refresh()
 
     def choose_mode(self, mode: str) -> None:
@@ -169,10 +174,13 @@ class Project(QObject):
                 workspace.use_labels(None)
         active.use_labels(layer)
         active.paint_layer()
+        if layer is not None and active.paint and not active.source.placement and METADATA not in layer.metadata:
+            labels = Image(active.labels_of(layer), active.source.grid.spatial_axes)
+            active.paint.is_numbered = not layer.metadata.get(CLASSES) and numbers_objects(labels, active.mode)
         self.restyle()
 
     def choose_channels(self, channels: list[layers.Image]) -> None:
-        self.require_active().source.channels = channels
+        self.require_active().source.whole.channels = channels
         for layer in channels:
             layer.visible = True
         self.refresh()
@@ -232,6 +240,8 @@ class Project(QObject):
         if self.closed:
             return
         self._follow_layers()
+        with suppress(FewShotError):  # it is reported below
+            self._follow_view()
         self.problem = None
         for workspace in self.workspaces:
             workspace.follow_image()
@@ -247,7 +257,11 @@ class Project(QObject):
         show_sides(self.viewer, placement.shown if placement else None)
         events = self.viewer.layers.events, self.viewer.dims.events
         emitters = [events[0].inserted, events[0].removed, events[1].point, events[1].order, events[1].ndisplay]
-        emitters.append(self.viewer.scene.camera.events.orientation)
+        camera = self.viewer.scene.camera.events
+        emitters += [
+            camera.orientation,
+            *[camera.center, camera.zoom] * isinstance(self.active and self.active.source, Window),
+        ]
         for layer in self.viewer.layers:
             emitters += [layer.events[name] for name in (*_LAYER_EVENTS, "selected_label") if name in layer.events]
         self._listen(emitters)
@@ -280,6 +294,36 @@ class Project(QObject):
             selected = self.viewer.layers.selection.active
             self._activate(selected if selected in images else images[0])
 
+    def _follow_view(self) -> None:
+        """On a slide, work in a window on the part in view. One that holds no work goes when the view moves on."""
+        old = self.active
+        if old is None or not (slide := old.source.whole).is_slide or slide.layer not in self.viewer.layers:
+            return
+        if self.viewer.dims.ndisplay == 3 or not slide.is_face_on(self.viewer):
+            return
+        wanted = in_view(slide, self.viewer)
+        windows = [
+            own for own in (old, *self.workspaces) if isinstance(own.source, Window) and own.source.slide is slide
+        ]
+        serving = [own for own in windows if own.source.serves(wanted, own.holds_work)]  # type: ignore[attr-defined]
+        if serving[:1] == [old]:
+            return
+        brush = old.paint.layer if old.paint else None
+        mode = brush.mode if brush is not None and brush in self.viewer.layers.selection else "pan_zoom"
+        layer = serving[0].source.layer if serving else Window(slide, wanted).layer
+        if not serving:
+            self.add_images([layer])
+        self._activate(layer)
+        new = self.require_active().paint_layer()
+        if brush is not None:
+            new.selected_label, new.brush_size, new.mode = brush.selected_label, brush.brush_size, mode
+        self.viewer.layers.selection.active = new
+        if old in windows and not old.holds_work:
+            self.workspaces.remove(old)
+            for gone in (*old.own_layers(), old.source.layer):
+                if gone in self.viewer.layers:
+                    self.viewer.layers.remove(gone)
+
     def _follow_scans(self, images: list[layers.Image]) -> None:
         """Turn to a scan that has just been opened. The first contours become a support if they fit only one scan."""
         opened = [layer for layer in self.viewer.layers if PLACEMENT in layer.metadata and layer not in self._scans]
@@ -311,11 +355,9 @@ class Project(QObject):
                 other.visible &= PLACEMENT not in other.metadata
             workspace.source.bring_into_view(self.viewer)
         workspace.set_visible(True, self.shown)
-        try:
+        with suppress(FewShotError):  # `refresh` reports it
             workspace.source.pixels()
-        except FewShotError:
-            return  # `refresh` reports it
-        workspace.paint_layer()
+            workspace.paint_layer()
 
     def _adopt_classes(self) -> None:
         """Give every painted value a class."""

@@ -1,6 +1,7 @@
 """Turning a project file's examples back into layers that can be painted on."""
 
 from collections import defaultdict
+from dataclasses import replace
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from napari_fewshot.gui.opening import image_layers
 from napari_fewshot.gui.project import Project
 from napari_fewshot.gui.source import part_of
 from napari_fewshot.gui.workspace import Workspace
-from napari_fewshot.image import Image, PlaneIndex
+from napari_fewshot.image import PlaneIndex
 from napari_fewshot.io.project import Document
 from napari_fewshot.labels import BACKGROUND_STROKE, split_volume_paint
 
@@ -21,7 +22,9 @@ def restore(project: Project, document: Document) -> None:
     """Make the document's classes and supports the project's. Layers that held the old supports are hidden."""
     groups = defaultdict(list)
     for example in document.examples:
-        groups[example.name, example.mode, example.pixels.shape, example.pixels.dtype].append(example)
+        groups[example.name, example.mode, example.pixels.shape, example.pixels.dtype, bool(example.contrast)].append(
+            example
+        )
         if not example.is_complete and _holds_stroke(example):
             raise FewShotError(
                 f"The panel cannot show '{example.title}': it is partly painted, with the id 253 or 254."
@@ -52,6 +55,8 @@ def _among_open_images(project: Project, examples: list[Example]) -> _Place | No
             pixels, stack = workspace.source.pixels(), workspace.source.grid.stack_shape
         except FewShotError:
             continue
+        if workspace.source.is_slide:
+            continue
         if first.geometry:
             found = [pixels.whole()] if first.geometry.matches(pixels.images[0].grid) else []
         else:
@@ -75,7 +80,9 @@ def _as_new_image(project: Project, examples: list[Example]) -> _Place:
         data, axes = data[0], axes[1:]
     elif len(data) == 3 and data.dtype == np.uint8:
         data, axes = np.moveaxis(data, 0, -1), axes[1:] + "C"
-    image = Image(data, axes, geometry=grid, pixel_size=first.pixel_size)
+    image = replace(first.image, data=data, axes=axes)
+    if first.contrast:
+        image = replace(image, outer_contrast=lambda index: examples[sum(index)].contrast)
     main, *channels = made = image_layers(first.name, image)
     project.add_images(made)
     workspace = project.workspace_of(main)

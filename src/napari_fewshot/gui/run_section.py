@@ -1,13 +1,12 @@
 """Step 3 of the panel: Predict and Fine-tune, their progress, and what to show of the result."""
 
 import time
-from functools import partial
 
 from magicgui.widgets import FloatSlider, RadioButtons
 from qtpy.QtWidgets import QCheckBox, QGroupBox, QLabel, QPlainTextEdit, QProgressBar, QVBoxLayout
 
 from napari_fewshot.gui.controller import Controller
-from napari_fewshot.gui.controls import button, note, row
+from napari_fewshot.gui.controls import button, note, row, save_dialog
 from napari_fewshot.gui.loss_curve import LossCurve
 from napari_fewshot.gui.results import MASK, MEAN, RISK, VARIANCE
 from napari_fewshot.labels import ClassStyle
@@ -25,7 +24,7 @@ class RunSection(QGroupBox):
         super().__init__("3  Segment")
         self._controller, self._drawn = controller, 0.0
         self.predict = button("Predict", "Segment the plane in view, or the volume", controller.predict)
-        self.predict_all = button("Predict all", "Segment every plane", partial(controller.predict, everything=True))
+        self.predict_all = button("Predict all", "Segment every plane", self._predict_all)
         self.accept = button(
             "Accept", "Take the mask in view, with your corrections, as a complete support", self._accept
         )
@@ -84,6 +83,18 @@ class RunSection(QGroupBox):
         self.curve.setVisible(bool(self.curve.curves["training"]) and (busy or self._controller.is_fine_tuned))
         if not busy:
             self.progress.setValue(0)
+
+    def _predict_all(self) -> None:
+        active = self._controller.project.active
+        if active is None or active.source.whole is active.source:
+            self._controller.predict(everything=True)
+        elif path := save_dialog(
+            self,
+            "Write the labels of the whole image",
+            f"{active.source.whole.layer.name}_labels.tif",
+            "Labels (*.tif *.zarr)",
+        ):
+            self._controller.predict_to(path)
 
     def _accept(self) -> None:
         with self._controller.reporting():

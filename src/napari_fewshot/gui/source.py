@@ -1,8 +1,12 @@
 """The image layers that are being segmented, and how layers derived from them are laid out."""
 
-from dataclasses import dataclass
+import math
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
+import dask.array as da
 import numpy as np
 from napari import Viewer, layers
 
@@ -10,9 +14,15 @@ from napari_fewshot.errors import FewShotError
 from napari_fewshot.geometry import Geometry
 from napari_fewshot.gui.scans import PLACEMENT, Placement, placement_of
 from napari_fewshot.image import Image, PlaneIndex, guess_axes
+from napari_fewshot.io import tiff
+from napari_fewshot.io.guards import reading
+from napari_fewshot.io.names import TIFF, split_name
 from napari_fewshot.pixel_size import PixelSize
 
 GEOMETRY = ("scale", "translate", "rotate", "shear", "affine", "units", "axis_labels")
+# Under these keys, a layer's metadata may have its channels' names, and the contrast of the image that it is cut from.
+NAMES, CONTRAST = "channel names", "outer contrast"
+_MOST_PIXELS = 2**31
 _AXIS_NAMES = {"t": "T", "time": "T", "z": "Z", "c": "C", "ch": "C", "channel": "C", "y": "Y", "x": "X"}
 
 
@@ -28,15 +38,32 @@ class Pixels:
     spacing: tuple[object, ...] = ()
 
     def plane(self, index: PlaneIndex) -> Image:
-        first = self.images[0]
-        sides, unit = first.calibration.along("".join(axis for axis in first.axes if axis in "YX"))
-        size = PixelSize(dict(zip("YX", sides, strict=True)), unit)
-        return Image(np.concatenate([image.plane(index) for image in self.images]), "CYX", pixel_size=size)
+        first, pixels = self.images[0], np.concatenate([image.plane(index) for image in self.images])
+        sides, unit = first.calibration.along("YX")
+        plane = Image(pixels, "CYX", False, None, PixelSize(dict(zip("YX", sides, strict=True)), unit), self._names)
+        if first.outer_contrast is None:
+            return plane
+        return replace(plane, outer_contrast=lambda _: [own for image in self.images for own in image.contrast(index)])
 
     def whole(self) -> Image:
         first = self.images[0]
         data = np.concatenate([image.part((slice(None),) * len(first.spatial_axes)) for image in self.images])
-        return Image(data, "C" + first.spatial_axes, geometry=first.geometry, pixel_size=first.pixel_size)
+        return Image(data, "C" + first.spatial_axes, False, first.geometry, first.pixel_size, self._names)
+
+    def unread(self) -> Image:
+        """Like `whole`, for what is too large to read."""
+        if len(self.images) == 1:
+            return self.images[0]
+        arrays = [(da.asarray(own.data), own) for own in self.images]
+        arrays = [
+            (da.moveaxis(data, own.axes.index("C"), 0) if "C" in own.axes else data[None], own) for data, own in arrays
+        ]
+        data = da.concatenate([data[: own.channels] for data, own in arrays])
+        return Image(data, "C" + self.images[0].spatial_axes, pixel_size=self.images[0].pixel_size)
+
+    @property
+    def _names(self) -> tuple[str, ...]:
+        return self.images[0].channel_names if len(self.images) == 1 else ()
 
 
 class Source:
@@ -45,8 +72,20 @@ class Source:
     def __init__(self, layer: layers.Image) -> None:
         self.layer = layer
         self.channels: list[layers.Image] = []
+        self._file = _header(layer)
         self.axes = self.guess_axes()
         self._pixels = Pixels(())
+        self.contrasts: dict[object, Any] = {}  # those of its planes, which its windows share
+
+    @property
+    def whole(self) -> "Source":
+        """The image whose axes and channels the user chooses: this one, unless it is a window on another."""
+        return self
+
+    @property
+    def is_slide(self) -> bool:
+        """Whether it is too large for paint and results of its own size."""
+        return math.prod(self.shape) > _MOST_PIXELS or self.grid.is_large
 
     @property
     def placement(self) -> Placement | None:
@@ -59,6 +98,8 @@ class Source:
         rows = zip(self.axes, self.layer.scale, self.layer.units, strict=True)
         lengths = {axis: (abs(float(scale)), f"{unit:~}") for axis, scale, unit in rows if axis in "ZYX"}
         size, least = PixelSize.of(lengths), min(side for side, _ in lengths.values())
+        if not size.sides and self._file and self._file.calibration.sides and (self.layer.scale == 1).all():
+            return self._file.calibration
         return size if size.sides else PixelSize({axis: side / least for axis, (side, _) in lengths.items()})
 
     @property
@@ -76,6 +117,12 @@ class Source:
     def guess_axes(self) -> str:
         named = "".join(_AXIS_NAMES.get(str(label).lower(), "?") for label in self.layer.axis_labels)
         usable = "?" not in named and len(set(named)) == len(named) and {"X", "Y"} <= set(named)
+        if (
+            self._file
+            and not usable
+            and len(stored := self._file.axes[: len(self._file.axes) - self.layer.rgb]) == self.layer.ndim
+        ):
+            return stored
         return named if usable else guess_axes(self.shape, colour=False if self.layer.rgb else None)
 
     def pixels(self) -> Pixels:
@@ -84,6 +131,7 @@ class Source:
         size = self.pixel_size
         spacing = tuple(abs(scale) for axis, scale in zip(self.axes, self.layer.scale, strict=True) if axis != "C")
         if len(spacing) == 3:
+            spacing = size.in_millimetres(grid.spatial_axes) or spacing
             geometry = (
                 self.placement.shown
                 if self.placement
@@ -93,7 +141,10 @@ class Source:
             data = full_resolution(layer)
             if tuple(data.shape[: layer.ndim]) != self.shape or (layer.rgb and "C" in self.axes):
                 raise FewShotError(f"'{layer.name}' has shape {data.shape}, so it is no channel of {self.shape}.")
-            images.append(Image(data, grid.axes + "C" * layer.rgb, layer.rgb and data.shape[-1] == 4, geometry, size))
+            image = Image(data, grid.axes + "C" * layer.rgb, layer.rgb and data.shape[-1] == 4, geometry, size)
+            names = layer.metadata.get(NAMES, self._file.channel_names if self._file else ())
+            names = names if len(names) == image.channels else ()
+            images.append(replace(image, channel_names=names, outer_contrast=layer.metadata.get(CONTRAST)))
         now, before = ([(id(image.data), image.axes) for image in own] for own in (images, self._pixels.images))
         if (now, (spacing, size)) != (before, self._pixels.spacing):
             self._pixels = Pixels(tuple(images), (spacing, size))
@@ -171,6 +222,15 @@ class Source:
 
     def _plane_dimensions(self, viewer: Viewer) -> list[int]:
         return [viewer.dims.ndim - len(self.axes) + i for i, axis in enumerate(self.axes) if axis in "YX"]
+
+
+def _header(layer: layers.Image) -> Image | None:
+    """napari's own reader drops a TIFF's axes, pixel size and channel names."""
+    if (path := layer.source.path) and split_name(path := Path(path))[1] in TIFF:
+        with suppress(FewShotError), reading(path):
+            stored = tiff.read(path, lazy=True).image(path, None)
+            return stored if stored.data.shape == full_resolution(layer).shape else None
+    return None
 
 
 def look_at(viewer: Viewer, layer: layers.Layer, share: float) -> None:

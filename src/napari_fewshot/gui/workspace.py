@@ -11,9 +11,10 @@ from napari_fewshot.gui.classes import Classes
 from napari_fewshot.gui.paint import Paint, PaintedPlane
 from napari_fewshot.gui.results import MASK, Results
 from napari_fewshot.gui.scans import CLASSES, placement_of
+from napari_fewshot.gui.slides import WINDOW
 from napari_fewshot.gui.source import Source, full_resolution
 from napari_fewshot.image import PlaneIndex
-from napari_fewshot.labels import ClassStyle, Mask
+from napari_fewshot.labels import BACKGROUND_STROKE, ClassStyle, Mask
 
 # A paint layer's metadata names its image and classes under this key, so that a new panel finds them again.
 METADATA = "napari-fewshot"
@@ -22,7 +23,7 @@ METADATA = "napari-fewshot"
 class Workspace:
     def __init__(self, viewer: Viewer, layer: layers.Image, classes: Classes) -> None:
         self._viewer, self._classes = viewer, classes
-        self.source = Source(layer)
+        self.source: Source = layer.metadata.get(WINDOW) or Source(layer)
         self.mode = "volume" if self.source.placement else "planes"
         self.results = Results(viewer, self.source, classes)
         self.paint: Paint | None = None
@@ -36,7 +37,13 @@ class Workspace:
 
     @property
     def is_single_stack(self) -> bool:
-        return sum(axis != "C" for axis in self.source.axes) == 3
+        return sum(axis != "C" for axis in self.source.axes) == 3 and self.source.whole is self.source
+
+    @property
+    def holds_work(self) -> bool:
+        """Whether the user has painted on it, corrected its mask, or given it labels."""
+        paint = self.paint.layer if self.paint else None
+        return self.results.edited is not None or (paint is not None and (paint is not self._made or paint.data.any()))
 
     def supports(self) -> dict[PlaneIndex, PaintedPlane]:
         """Each painted plane or, in volume mode, the whole under an empty index."""
@@ -61,6 +68,8 @@ class Workspace:
         """The layer to paint on, which is made if there is none."""
         if self.paint is not None:
             return self.paint.layer
+        if self.source.is_slide:
+            raise FewShotError(f"'{self.source.layer.name}' is too large to paint on whole: show it in 2D, face on.")
         return self.new_paint(self.source.blank(np.uint8).data).layer
 
     def new_paint(self, data: np.ndarray) -> Paint:
@@ -106,6 +115,18 @@ class Workspace:
                     self._classes[value] = style
         self.restyle()
 
+    def take_as_scribbles(self) -> None:
+        """Paint, on a new layer, what the chosen one means to ilastik and Convpaint: there, 1 is background."""
+        if self.paint is None or not self.paint.planes:
+            raise FewShotError("Choose the layer of scribbles in step 2 first.")
+        old, labels = self.paint.layer, np.asarray(self.labels_of(self.paint.layer))
+        strokes = np.where(labels == 1, BACKGROUND_STROKE, labels.astype(np.int64))
+        paint = self.new_paint(self.source.spread(strokes.astype(np.min_scalar_type(strokes.max()))))
+        paint.scan(self.source.in_view(self._viewer), thorough=True)
+        for support in self.supports().values():
+            support.chosen_complete, support.strokes_only = False, True
+        old.visible = False
+
     def drop_unused_paint(self) -> None:
         if self.paint is not None and self.paint.layer is self._made and not self.paint.layer.data.any():
             self.use_labels(None)
@@ -113,6 +134,9 @@ class Workspace:
     def set_axes(self, axes: str) -> None:
         """Change what the axes mean, and lay the paint out again if the channel axis moves."""
         source = self.source
+        if source.whole is not source:
+            source.whole.axes = axes
+            return
         source.axes = axes
         source.pixels()
         source.turn_face_on(self._viewer)
@@ -158,7 +182,12 @@ class Workspace:
             self.paint.layer.colormap = label_colormap()
 
     def set_visible(self, visible: bool, results: set[str]) -> None:
-        for layer in (self.source.layer, *self.source.channels, *([self.paint.layer] if self.paint else [])):
+        for layer in (
+            self.source.layer,
+            self.source.whole.layer,
+            *self.source.whole.channels,
+            *([self.paint.layer] if self.paint else []),
+        ):
             layer.visible = visible
         if self.results.edited is not None:
             self.results.edited.visible = visible

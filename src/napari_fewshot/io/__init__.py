@@ -1,35 +1,34 @@
 """Reading and writing files, each by the module for its format."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
-from napari_fewshot.errors import FewShotError
+import numpy as np
+
 from napari_fewshot.image import Image
 from napari_fewshot.io import medical, pictures
-from napari_fewshot.io.names import MEDICAL, PICTURES, is_medical, split_name
+from napari_fewshot.io.names import MEDICAL, is_medical, split_name
 from napari_fewshot.labels import Mask
 
 
 def read_image(path: Path, axes: str | None = None) -> Image:
     """Read a picture with the given `axes` or else the file's, or a scan with its geometry."""
     if not is_medical(path):
-        return pictures.read_image(_checked(path), axes)
+        return pictures.read_image(path, axes)
     scan = medical.read(path)
     return Image(scan.data, "ZYX", geometry=scan.geometry)
 
 
 def read_labels(path: Path) -> Mask:
-    return medical.read(path) if is_medical(path) else Mask(pictures.read_labels(_checked(path)))
+    return medical.read(path) if is_medical(path) else pictures.read_labels(path)
 
 
-def write(path: Path, values: Mask, axes: str) -> None:
-    """Write labels, or any other map, whole or not at all."""
+def write(path: Path, values: Mask, axes: str, source: Image | None = None, channels: Sequence[str] = ()) -> None:
+    """Write labels, or any other map, whole or not at all, with the pixel size of their `source`."""
     if split_name(path)[1] in MEDICAL:
-        medical.write(path, values, axes)
+        is_sized = source and source.calibration.in_millimetres("ZYX") and sorted(source.spatial_axes) == [*"XYZ"]
+        grid = values.geometry or (source.grid if source and is_sized else None)
+        medical.write(path, Mask(np.asarray(values.data), grid, values.classes), axes)
     else:
-        pictures.write_array(_checked(path), values.data, axes)
-
-
-def _checked(path: Path) -> Path:
-    if split_name(path)[1] not in PICTURES:
-        raise FewShotError(f"{path} is not named as a file of a known kind: {', '.join(PICTURES + MEDICAL)}.")
-    return path
+        size, dialect = (source.calibration, source.dialect) if source else (None, "")
+        pictures.write(path, Image(values.data, axes, pixel_size=size, channel_names=tuple(channels), dialect=dialect))

@@ -1,13 +1,12 @@
 """What every format shares: one sentence when a file fails, and no file left half written."""
 
 import os
-import re
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from napari_fewshot.errors import FewShotError
+from napari_fewshot.errors import FewShotError, reason
 
 
 @contextmanager
@@ -18,7 +17,7 @@ def reading(path: Path) -> Iterator[None]:
     except FewShotError:
         raise
     except Exception as error:
-        raise FewShotError(f"{path} could not be read: {_reason(error)}.") from error
+        raise FewShotError(f"{path} could not be read: {reason(error)}.") from error
 
 
 @contextmanager
@@ -29,11 +28,15 @@ def writing(path: Path) -> Iterator[Path]:
             partial = Path(folder, path.name)
             yield partial
             for file in sorted(Path(folder).iterdir(), key=partial.__eq__):
-                with file.open("rb+") as written:  # or a power cut could leave the new name on an empty file
-                    os.fsync(written.fileno())
-                file.replace(path.with_name(file.name))
+                target = path.with_name(file.name)
+                if file.is_file():
+                    with file.open("rb+") as written:  # or a power cut could leave the new name on an empty file
+                        os.fsync(written.fileno())
+                elif target.is_dir():  # a folder cannot take another's place in one step
+                    target.replace(Path(folder, ".old"))
+                file.replace(target)
     except (OSError, RuntimeError) as error:
-        raise FewShotError(f"{path} could not be written: {_reason(error)}.") from error
+        raise FewShotError(f"{path} could not be written: {reason(error)}.") from error
 
 
 def check_writable(folder: Path) -> None:
@@ -43,9 +46,3 @@ def check_writable(folder: Path) -> None:
         tempfile.TemporaryFile(dir=folder).close()
     except OSError as error:
         raise FewShotError(f"Results cannot be written to {folder}: {error.strerror}.") from error
-
-
-def _reason(error: Exception) -> str:
-    # ITK puts a place in its source code before the cause.
-    text = re.split(r"ERROR: (?:\w+\(\w+\): )?", str(getattr(error, "strerror", None) or error))[-1]
-    return " ".join(text.split()).rstrip(".") or type(error).__name__

@@ -60,6 +60,8 @@ class _Support(_Part):
     is_scan: bool
     sides: dict[Literal["Z", "Y", "X"], PositiveFloat]
     unit: Literal["px", "nm", "um", "mm", "cm", "m", "inch"]
+    channel_names: tuple[str, ...] = ()
+    contrast: tuple[_Row, ...] = ()
 
 
 class _Network(_Part):

@@ -1,85 +1,85 @@
-"""Reading and writing TIFF and PNG files."""
+"""Pictures, which have no place in the world: TIFF, PNG, OME-Zarr and the formats of microscopes."""
 
+import warnings
 from pathlib import Path
-from xml.etree import ElementTree
 
 import numpy as np
 import PIL.Image
-import tifffile
 
 from napari_fewshot.errors import FewShotError
 from napari_fewshot.image import Image
+from napari_fewshot.io import ome_zarr, tiff
 from napari_fewshot.io.guards import reading, writing
-from napari_fewshot.labels import without_channels
+from napari_fewshot.io.names import MEDICAL, PICTURES, TIFF, VENDORS, ZARR, split_name
+from napari_fewshot.io.stored import Stored
+from napari_fewshot.labels import Mask
 from napari_fewshot.pixel_size import PixelSize
 
 _PNG = ".png"
-_ALPHA = ((tifffile.EXTRASAMPLE.ASSOCALPHA,), (tifffile.EXTRASAMPLE.UNASSALPHA,))
 
 
 def read_image(path: Path, axes: str | None = None) -> Image:
-    """Read an image with the given `axes`, or else with those that the file names.
-
-    Transparency is dropped, and grey that is stored as colour becomes one channel.
-    """
-    data, stored, size = _read(path, keep_palette=False)
-    if axes is not None:
-        return Image(data, axes.upper(), pixel_size=size)
-    if "S" in stored and np.ptp(data, axis=stored.index("S")).max() == 0:
-        data, stored = data.take(0, stored.index("S")), stored.replace("S", "")
-    named = "".join(axis if axis in "TCYX" else "C" if axis == "S" else "Z" for axis in stored)
-    return Image(data, named, pixel_size=size)
-
-
-def read_labels(path: Path) -> np.ndarray:
-    """Read a mask. A palette file gives its indices, not its colours."""
-    data, stored, _ = _read(path, keep_palette=True)
-    return without_channels(data, stored.index("S")) if stored.endswith("S") else data
-
-
-def write_array(path: Path, data: np.ndarray, axes: str) -> None:
-    is_png = path.suffix.lower() == _PNG
-    if is_png and (axes not in ("YX", "YXS") or data.dtype not in (np.uint8, np.uint16)):
-        raise FewShotError(f"{path.name}: a PNG holds one plane of labels up to 65,535, so save this as .tif.")
-    photometric = "rgb" if axes.endswith("S") else "minisblack"
-    with writing(path) as partial:
-        if is_png:
-            PIL.Image.fromarray(data).save(partial, "PNG")
-        else:
-            tifffile.imwrite(partial, data, photometric=photometric, compression="zlib", metadata={"axes": axes})
-
-
-def _read(path: Path, keep_palette: bool) -> tuple[np.ndarray, str, PixelSize | None]:
-    """The pixels, their axes in tifffile's letters, where S holds colours, and their size."""
     with reading(path):
-        return (*_read_png(path, keep_palette), None) if path.suffix.lower() == _PNG else _read_tiff(path)
+        return _read(path, keep_palette=False).image(path, axes)
 
 
-def _read_png(path: Path, keep_palette: bool) -> tuple[np.ndarray, str]:
-    with PIL.Image.open(path) as picture:
-        plain = {"RGBA": "RGB", "LA": "L"} | ({} if keep_palette else {"P": "RGB"})
-        data = np.array(picture.convert(plain[picture.mode]) if picture.mode in plain else picture)
-    return data, "YXS"[: data.ndim]
+def read_labels(path: Path) -> Mask:
+    """A palette file gives its indices, not its colours."""
+    with reading(path):
+        return _read(path, keep_palette=True).mask()
 
 
-def _read_tiff(path: Path) -> tuple[np.ndarray, str, PixelSize]:
-    with tifffile.TiffFile(path) as file:
-        first, page = file.series[0], file.pages.first
-        # A stack that was written plane by plane has a series for each.
-        alike = [series for series in file.series if (series.shape, series.dtype) == (first.shape, first.dtype)]
-        data, axes = np.stack([series.asarray() for series in alike]), "Q" + first.axes
-        if "S" in axes and page.extrasamples[-1:] in _ALPHA:
-            data = np.delete(data, -1, axes.index("S"))
-        size = _pixel_size(file)
-    return (data, axes, size) if len(alike) > 1 else (data[0], axes[1:], size)
+def write(path: Path, image: Image) -> None:
+    check_name(path)
+    data, ending = image.data, split_name(path)[1]
+    is_colour = image.axes == "YXC" and data.shape[2] == 3
+    if ending == _PNG and not ((image.axes == "YX" or is_colour) and data.dtype in (np.uint8, np.uint16)):
+        raise FewShotError(f"{path.name}: a PNG holds one plane of labels up to 65,535, so save this as .tif.")
+    with writing(path) as partial:
+        if ending == _PNG:
+            PIL.Image.fromarray(data[...]).save(partial, "PNG")
+        else:
+            (ome_zarr if ending in ZARR else tiff).write(partial, image)
 
 
-def _pixel_size(file: tifffile.TiffFile) -> PixelSize:
-    """From OME or ImageJ metadata. A plain TIFF's resolution is mostly that of a screen or a printer."""
-    if file.ome_metadata and (pixels := ElementTree.fromstring(file.ome_metadata).find(".//{*}Pixels")) is not None:
-        keys = {axis: f"PhysicalSize{axis}" for axis in "ZYX"}
-        return PixelSize.of({a: (float(pixels.get(key, 0)), pixels.get(f"{key}Unit", "um")) for a, key in keys.items()})
-    fields, (x, y) = file.imagej_metadata or {}, file.pages.first.resolution
-    sides = {"Z": abs(fields.get("spacing", 1.0)), "Y": y and 1 / y, "X": x and 1 / x}
-    unit = fields.get("unit", "")
-    return PixelSize.of({axis: (side, str(fields.get(f"{axis.lower()}unit", unit))) for axis, side in sides.items()})
+def check_name(path: Path) -> None:
+    if (ending := split_name(path)[1]) not in (known := (*TIFF, _PNG, *ZARR)):
+        raise FewShotError(f"{path} is not named as a file of a known kind: {', '.join(known + MEDICAL)}.")
+    if ending in ZARR:
+        ome_zarr.check_replaceable(path)
+
+
+def _read(path: Path, keep_palette: bool) -> Stored:
+    if (ending := split_name(path)[1]) not in PICTURES:
+        raise FewShotError(f"{path} is not named as a file of a known kind: {', '.join(PICTURES + MEDICAL)}.")
+    if ending in TIFF + ZARR:
+        return tiff.read(path) if ending in TIFF else ome_zarr.read(path)
+    return _read_vendors(path) if ending in VENDORS else _read_plain(path, keep_palette)
+
+
+def _read_plain(path: Path, keep_palette: bool) -> Stored:
+    with warnings.catch_warnings(action="ignore", category=PIL.Image.DecompressionBombWarning):
+        picture = PIL.Image.open(path)
+    with picture:
+        if picture.format == "PNG" and picture.mode in ("RGB", "RGBA"):
+            import imagecodecs  # Pillow keeps only 8 of 16 bits of a colour
+
+            picture.verify()
+            data = imagecodecs.png_decode(path.read_bytes())
+        else:
+            is_coloured = picture.mode in ("CMYK", "YCbCr") or (picture.mode == "P" and not keep_palette)
+            data = np.array(picture.convert("RGB") if is_coloured else picture)
+    return Stored(data, "YXS"[: data.ndim], has_alpha=data.ndim == 3 and data.shape[2] in (2, 4))
+
+
+def _read_vendors(path: Path) -> Stored:
+    try:
+        from bioio import BioImage
+    except ImportError as error:
+        raise FewShotError(f"{path} needs bioio: run pip install 'napari-fewshot[formats]'.") from error
+    file = BioImage(path)
+    if len(file.scenes) > 1:
+        raise FewShotError(f"{path} holds {len(file.scenes)} scenes: save each as a file of its own.")
+    axes = "".join(axis for axis, size in file.dims.items() if size > 1 or axis in "YX")
+    size = PixelSize.of({axis: (getattr(file.physical_pixel_sizes, axis) or 0, "um") for axis in "ZYX"})
+    return Stored(file.get_image_dask_data(axes), axes, size, tuple(map(str, file.channel_names)), dialect="ome")

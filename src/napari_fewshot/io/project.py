@@ -6,7 +6,7 @@ its size.
 
 import hashlib
 import json
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, astuple, dataclass, field, replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -16,6 +16,7 @@ from pydantic import ValidationError
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
+from napari_fewshot.contrast import Contrast
 from napari_fewshot.errors import FewShotError
 from napari_fewshot.examples import Example
 from napari_fewshot.geometry import Geometry
@@ -131,6 +132,7 @@ def _taken_apart(document: Document) -> tuple[dict[str, Any], dict[str, np.ndarr
             {"name": example.name, "index": example.index, "enabled": example.enabled}
             | {"affine": grid and grid.affine.tolist(), "is_scan": bool(grid and grid.is_scan)}
             | asdict(example.pixel_size)
+            | {"channel_names": example.channel_names, "contrast": list(map(astuple, example.contrast))}
         )
     for mode, network in document.networks.items():
         tensors |= {f"networks/{mode}/{name}": tensor for name, tensor in network.tensors.items()}
@@ -157,7 +159,9 @@ def _put_together(manifest: Manifest, tensors: dict[str, np.ndarray]) -> Documen
         grid = Geometry(labels.shape, np.array(own.affine), own.is_scan) if own.affine else None
         size, objects = PixelSize(dict(own.sides.items()), own.unit), tensors.get(f"supports/{number}/objects")
         complete = bool(labels.min() != UNKNOWN)
-        examples.append(Example(own.name, pixels, labels, complete, own.index, grid, size, objects, own.enabled))
+        channels = own.channel_names, tuple(Contrast(*row) for row in own.contrast)
+        facts = own.index, grid, size, objects, own.enabled, *channels
+        examples.append(Example(own.name, pixels, labels, complete, *facts))
         _check_example(examples[-1])
     for mode, network in manifest.networks.items():
         parts = _under(f"networks/{mode}/", tensors)
@@ -184,6 +188,8 @@ def _check_example(example: Example) -> None:
         shapes.add(example.objects.shape)
     if len(shapes) > 1 or example.labels.dtype.kind != "i" or not example.values:
         raise ValueError("labels that do not fit their image")
+    if {len(example.channel_names), len(example.contrast)} - {0, len(example.pixels)}:
+        raise ValueError("other channels than the image's")
     if example.geometry and not example.geometry.voxel_millilitres > 0:
         raise ValueError("a flat grid")
     classes_among(set(example.values), example.mode)

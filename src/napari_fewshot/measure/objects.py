@@ -16,6 +16,7 @@ from napari_fewshot.io.manifest import Options
 from napari_fewshot.io.tables import write_csv
 from napari_fewshot.labels import ClassStyle, label_values
 from napari_fewshot.measure import splitting
+from napari_fewshot.measure.pieces import whole_pieces
 from napari_fewshot.progress import Monitor, Progress
 
 
@@ -45,39 +46,44 @@ class Objects:
 
 
 def objects_in(
-    labels: np.ndarray,
+    labels: Any,
     image: Image,
     rules: Mapping[int, splitting.Rule],
     styles: Mapping[int, ClassStyle],
     options: Options,
     monitor: Monitor = Monitor(),  # noqa: B008  (it is frozen)
+    ids: Any = None,
 ) -> Objects:
-    """Find and measure the objects of `labels` on `image`. They may extend along Z, but never along T."""
-    split, min_size, by_plane = options.split, options.min_size, options.by_plane
-    parts, values = image.parts(by_plane), [value for value in label_values(labels) if value]
-    spacing = image.calibration.along(parts.axes)[0]
-    is_scan = bool(image.geometry and image.geometry.is_scan)
-    # A scan's structures are left whole, unless object ids have said otherwise.
-    cuts = [rules[value] for value in values]
-    cuts = [rule if split and (rule.is_numbered or not is_scan) else replace(rule, neck=0) for rule in cuts]
-    ids, dropped = np.zeros(labels.shape, np.int32), 0
+    """Find and measure the objects of `labels` on `image`. They may extend along Z, but never along T.
+
+    Given an array of zeros for the `ids`, this works in blocks, so that none of the three need fit in memory.
+    """
+    parts, in_blocks = image.parts(options.by_plane), ids is not None
+    spacing, is_scan = image.calibration.along(parts.axes)[0], bool(image.geometry and image.geometry.is_scan)
+    ids, dropped = ids if in_blocks else np.zeros(labels.shape, np.int32), 0
     rows: list[tuple[Any, ...]] = []
-    for done, key in enumerate(parts.keys):
-        positions = np.searchsorted([0, *values], labels[key]).astype(np.int32)
-        pixels = image.part(key) if positions.any() else np.zeros(0)
-        for position, found in enumerate(find_objects(positions)):
+    for done, part in enumerate(parts.keys):
+        for key, mask in whole_pieces(labels, part) if in_blocks else [(part, labels[part])]:
             monitor.report(Progress("Measuring", done / len(parts.keys)))
-            if found is None:
+            if not (values := [value for value in label_values(mask) if value]):
                 continue
-            box, rule = splitting.surroundings(found), cuts[position]
-            own = rule.apply(positions[box] == position + 1, pixels[:, *box], spacing)
-            sizes = np.bincount(own.ravel())[1:]
-            kept = sizes >= max(1, rule.least_size(spacing) if min_size is None else min_size)
-            dropped += int(np.count_nonzero(sizes) - kept.sum())
-            own = np.r_[0, kept.cumsum() * kept].astype(np.int32)[own]
-            ids[key][box] += np.where(own > 0, own + len(rows), 0)
-            start = np.array([span.start for span in box])
-            rows += [(values[position], key, *row) for row in _measured(own, pixels[:, *box], start)]
+            positions, pixels, found = np.searchsorted([0, *values], mask).astype(np.int32), image.part(key), ids[key]
+            corner = [span.start or 0 for span in key if isinstance(span, slice)]
+            for position, (value, box) in enumerate(zip(values, find_objects(positions), strict=True), 1):
+                monitor.check()
+                box, rule = splitting.surroundings(box), rules[value]
+                # A scan's structures are left whole, unless object ids have said otherwise.
+                rule = rule if options.split and (rule.is_numbered or not is_scan) else replace(rule, neck=0)
+                own = rule.apply(positions[box] == position, pixels[:, *box], spacing)
+                sizes = np.bincount(own.ravel())[1:]
+                kept = sizes >= max(1, rule.least_size(spacing) if options.min_size is None else options.min_size)
+                dropped += int(np.count_nonzero(sizes) - kept.sum())
+                own = np.r_[0, kept.cumsum() * kept].astype(np.int32)[own]
+                found[box] += np.where(own > 0, own + len(rows), 0)
+                start = np.add(corner, [span.start for span in box])
+                rows += [(value, key, *row) for row in _measured(own, pixels[:, *box], start)]
+            if in_blocks:
+                ids[key] = found
     return Objects(ids, _table(rows, image, parts.axes, styles), dropped)
 
 

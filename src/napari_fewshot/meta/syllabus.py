@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Hashable
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +14,7 @@ from napari_fewshot.device import Hardware
 from napari_fewshot.errors import FewShotError
 from napari_fewshot.io.manifest import Design
 from napari_fewshot.networks.learner import Learner
-from napari_fewshot.planes.plane import Support
+from napari_fewshot.planes.plane import TILE, Plane, Reference, ScaledPlane
 from napari_fewshot.progress import Monitor
 from napari_fewshot.recipes import plane_course, volume_course
 from napari_fewshot.recipes.affine_head import halved
@@ -111,10 +112,12 @@ def _pictures(cases: list[Case]) -> dict[Case, Picture]:
     """On the intensity scale that prediction uses."""
     pictures = {}
     for own in _grouped(cases, lambda case: len(case.example.pixels)):
-        supports = [Support(case.example) for case in own]
-        reference = Support.reference(supports)
-        for case, support in zip(own, supports, strict=True):
-            pictures[case] = Picture(support.scaled(reference).half(), torch.from_numpy(case.example.labels))
+        planes = [Plane(replace(case.example.image, pixel_size=None, channel_names=())) for case in own]
+        reference = Reference.of(planes)
+        for case, plane in zip(own, planes, strict=True):
+            scaled = ScaledPlane(plane, reference, TILE)
+            pixels = torch.from_numpy(scaled.scaled(scaled.read((slice(None), slice(None)))))
+            pictures[case] = Picture(pixels.half(), torch.from_numpy(case.example.labels))
     return pictures
 
 

@@ -40,23 +40,20 @@ class PlaneModel(TiledModel):
     def __init__(
         self, features: TileFeatures, seed: int, base: Base | None = None, embedding: Embedding | None = None
     ) -> None:
-        self._features, self._seed, self._base, self._embedding = features, seed, base, embedding
+        self.features, self._seed, self._base, self._embedding = features, seed, base, embedding
         self._untuned: TunedNetwork | None = None
 
     def blank(self) -> "PlaneModel":
         """A model that has seen no labels, to test on. It shares this one's embedding, which holds none."""
-        return PlaneModel(self._features, self._seed, self._base, self._fit.embedding if self._fit else None)
+        return PlaneModel(self.features, self._seed, self._base, self._fit.embedding if self._fit else None)
 
     def new_network(self, classes: tuple[int, ...], channels: int, monitor: Monitor) -> TunedNetwork:
-        network = TunedNetwork(self._features, classes, channels, self._seed, monitor)
+        network = TunedNetwork(self.features, classes, channels, self._seed, monitor)
         if self._base:
             network.unet.start_from(self._base)
         return network
 
-    @torch.no_grad()
-    def fit(self, supports: list[Support], monitor: Monitor) -> _Fit:
-        """Condition on `supports`, redoing only what their changes demand."""
-        painting = Painting.of(supports, self._fit.painting if self._fit else None)
+    def condition(self, painting: Painting, monitor: Monitor) -> _Fit:
         fit = self._fit if self._fit and self._fit.painting is painting else self._fit_instant(painting, monitor)
         is_tuned = self.tuned is not None and self.tuned.channels == painting.channels
         network = self.tuned if is_tuned else self._base_network(painting, monitor)
@@ -81,7 +78,7 @@ class PlaneModel(TiledModel):
         return summary
 
     def opinion(self, fit: _Fit, tile: PlaneTile, monitor: Monitor) -> tuple[Tensor, Tensor, Tensor]:
-        grid, classes = self._features.grid(tile, fit.embedding, monitor), fit.painting.classes
+        grid, classes = self.features.grid(tile, fit.embedding, monitor), fit.painting.classes
         mean = fit.instant.mean(grid)
         odds = log_odds(mean)
         if fit.voter and fit.voter[0].share:
@@ -104,14 +101,14 @@ class PlaneModel(TiledModel):
         if self._fit and [tile.key for tile in self._fit.painting.tiles] == [tile.key for tile in tiles]:
             embedding = self._fit.embedding
         else:
-            embedding = self._embedding or self._features.learn_embedding(tiles, self._seed, monitor)
-        instant = InstantModel(tiles, lambda tile: self._features.grid(tile, embedding, monitor), count, self._seed)
+            embedding = self._embedding or self.features.learn_embedding(tiles, self._seed, monitor)
+        instant = InstantModel(tiles, lambda tile: self.features.grid(tile, embedding, monitor), count, self._seed)
         return _Fit(painting, embedding, instant)
 
     def _target(self, fit: _Fit, tile: PaintedTile, monitor: Monitor) -> Tensor:
         """The paint and, between scribbles, the labels of which the GP is sure."""
         if not tile.is_scribbled:
             return tile.paint
-        mean = fit.instant.mean(self._features.grid(tile, fit.embedding, monitor))
+        mean = fit.instant.mean(self.features.grid(tile, fit.embedding, monitor))
         chance, guess = probabilities(log_odds(mean)).cpu().max(0)
         return torch.where(tile.paint == UNKNOWN, guess.masked_fill(chance < _SURE, UNKNOWN).to(torch.int8), tile.paint)

@@ -17,17 +17,17 @@ class View:
 
     def apply(self, pixels: Tensor) -> Tensor:
         size = [round(side * self.zoom / COARSEST) * COARSEST for side in pixels.shape[1:]]
-        seen = _resized(pixels, size).flip(self.flips)
+        seen = resized(pixels, size).flip(self.flips)
         return seen.mT if self.transposed else seen
 
     def undo(self, maps: Tensor, size: Sequence[int]) -> Tensor:
-        return _resized((maps.mT if self.transposed else maps).flip(self.flips), size)
+        return resized((maps.mT if self.transposed else maps).flip(self.flips), size)
 
 
 VIEWS = (View(), View(0.75, (-1,)), View(1.25, (-2,)), View(1.25, transposed=True))
 
 
-def _resized(maps: Tensor, size: Sequence[int]) -> Tensor:
+def resized(maps: Tensor, size: Sequence[int]) -> Tensor:
     if list(maps.shape[1:]) == list(size):
         return maps
     return F.interpolate(maps[None].contiguous(), size, mode="bilinear", antialias=size[0] < maps.shape[1])[0]

@@ -35,8 +35,15 @@ class Suggestion:
 
 def doubt(risk: np.ndarray, labels: np.ndarray) -> float:
     """The expected wrong pixels, as a share of those and the objects together. Plain background does not count."""
-    wrong = float(risk.sum(where=risk > _NEGLIGIBLE_RISK, dtype=float))
-    return wrong / (wrong + np.count_nonzero(labels) + _FEW_PIXELS)
+    return share_wrong(expected_errors(risk), int(np.count_nonzero(labels)))
+
+
+def expected_errors(risk: np.ndarray) -> float:
+    return float(risk.sum(where=risk > _NEGLIGIBLE_RISK, dtype=float))
+
+
+def share_wrong(wrong: float, found: float) -> float:
+    return float(wrong / (wrong + found + _FEW_PIXELS))
 
 
 def need(risk: np.ndarray, variance: np.ndarray) -> np.ndarray:

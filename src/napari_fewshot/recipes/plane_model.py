@@ -37,10 +37,8 @@ class PaperUNetModel(BaseModel, TiledModel):
     build = staticmethod(plane_network)
     _fit: _Fit | None = None
 
-    @torch.no_grad()
-    def fit(self, supports: list[Support], monitor: Monitor) -> _Fit:
+    def condition(self, painting: Painting, monitor: Monitor) -> _Fit:
         old, network = self._fit, self.in_use
-        painting = Painting.of(supports, old.painting if old else None)
         if old and old.painting is painting and old.network is network:
             return old
         if not self.design.gp and len(painting.classes) > 1:

@@ -10,7 +10,7 @@ from napari_fewshot.errors import FewShotError
 from napari_fewshot.gp import Posterior
 from napari_fewshot.image import Image
 from napari_fewshot.io.manifest import Options
-from napari_fewshot.labels import check_channels, classes_to_learn
+from napari_fewshot.labels import classes_to_learn
 from napari_fewshot.prediction import Prediction
 from napari_fewshot.progress import Monitor, Progress
 from napari_fewshot.recipes.affine_head import halved, places
@@ -22,7 +22,7 @@ from napari_fewshot.volumes import regression
 from napari_fewshot.volumes.grid import resize
 from napari_fewshot.volumes.output import STEEPNESS, on_voxels
 from napari_fewshot.volumes.scan import Scan
-from napari_fewshot.volumes.support import VolumeSupport, image_key
+from napari_fewshot.volumes.support import VolumeSupport, as_query, image_key
 
 _INDUCING, _REACH = 512, 0.35  # the GP's length in space, in halves of the box
 
@@ -78,9 +78,8 @@ class PrototypeModel(BaseModel):
 
     @torch.no_grad()
     def predict(self, fit: _Fit, image: Image, align: bool, monitor: Monitor) -> Prediction:
-        voxels, box, normal = image.volume(), box_of(self.design), self.design.normal
-        check_channels(len(voxels), self.design.channels)
-        scan = Scan(voxels, image.grid, normal)
+        (voxels, geometry), box, normal = as_query(image, fit.supports[0]), box_of(self.design), self.design.normal
+        scan = Scan(voxels, geometry, normal)
         seen = self._look(fit.network, on_box(scan, box))
         odds = self._odds(fit, seen if align else replace(seen, matrix=None), align, monitor).cpu()
         maps = regression.regress(fit.posterior, self._inputs(seen))
@@ -89,11 +88,11 @@ class PrototypeModel(BaseModel):
         grid = scan.grid_of(block)
         points = grid.cut((grid.size / box.spacing).round().clamp(min=2).tolist()).points()
         tables = F.pad(odds, (1, 0)) / STEEPNESS, maps.mean, maps.variance
-        key = image_key(voxels, image.grid)
+        key = image_key(voxels, geometry)
         own = next((one for one in fit.supports if one.image_key == key and not one.is_complete), None)
         paint = own.positions(normal, fit.classes) if own else None
         result = on_voxels(scan, block, regression.Maps(*(box.read(table, points) for table in tables)), paint)
-        return Prediction(fit.classes, *result, Image(voxels, "CZYX", geometry=image.grid), Options(mode="volume"))
+        return Prediction(fit.classes, *result, Image(voxels, "CZYX", geometry=geometry), Options(mode="volume"))
 
     def _odds(self, fit: _Fit, query: Seen, align: bool, monitor: Monitor) -> Tensor:
         """A table of each class's log odds. Where no window of a class reaches, it is as unlikely as can be."""

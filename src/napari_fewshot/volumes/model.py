@@ -10,7 +10,7 @@ from napari_fewshot.errors import FewShotError
 from napari_fewshot.geometry import Geometry
 from napari_fewshot.image import Image
 from napari_fewshot.io.manifest import Options
-from napari_fewshot.labels import check_channels, classes_to_learn
+from napari_fewshot.labels import classes_to_learn
 from napari_fewshot.planes.features import TileFeatures
 from napari_fewshot.prediction import Prediction
 from napari_fewshot.progress import Monitor
@@ -20,7 +20,7 @@ from napari_fewshot.volumes.atlas import Atlas
 from napari_fewshot.volumes.features import VolumeFeatures
 from napari_fewshot.volumes.output import on_voxels
 from napari_fewshot.volumes.scan import Scan
-from napari_fewshot.volumes.support import VolumeSupport, image_key
+from napari_fewshot.volumes.support import VolumeSupport, as_query, image_key
 from napari_fewshot.volumes.tuned import VolumeNetwork
 
 
@@ -80,8 +80,7 @@ class VolumeModel:
     @torch.no_grad()
     def predict(self, fit: _Fit, image: Image, align: bool, monitor: Monitor) -> Prediction:
         """Segment a volume. If it is that of a partly painted support, its paint is kept."""
-        voxels, geometry = image.volume(), image.grid
-        check_channels(len(voxels), len(fit.supports[0].voxels))
+        voxels, geometry = as_query(image, fit.supports[0])
         key = image_key(voxels, geometry)
         own = next((one for one in fit.supports if one.image_key == key and not one.is_complete), None)
         atlases = self._atlases(fit, [support for support in fit.supports if support is not own], monitor)

@@ -1,11 +1,17 @@
 """A volume and its labels as the user gave them."""
 
+from dataclasses import replace
+
 import numpy as np
 
+from napari_fewshot.channels import Channels
 from napari_fewshot.examples import Example
 from napari_fewshot.geometry import Geometry
+from napari_fewshot.image import Image
 from napari_fewshot.labels import UNKNOWN
 from napari_fewshot.planes.plane import digest
+
+_MOST_ZOOM = 8
 
 
 class VolumeSupport:
@@ -29,6 +35,20 @@ class VolumeSupport:
         """The labels in slices across `normal`, with each class's position, from 1, in place of its id."""
         labels = self.geometry.turn(self.labels, self.geometry.upright(normal))
         return (np.searchsorted(np.array([UNKNOWN, 0, *classes]), labels) - 1).astype(np.int8)
+
+
+def as_query(image: Image, support: VolumeSupport) -> tuple[np.ndarray, Geometry]:
+    """A volume's voxels, with the support's channels, and their grid."""
+    voxels, grid, usual = image.volume(), image.grid, support.geometry
+    order = Channels.of(voxels, image.channel_names).order(Channels(len(support.voxels), support.example.channel_names))
+    # Of two stacks that are so far apart, one has no voxel size.
+    if (
+        not (grid.is_scan or usual.is_scan)
+        and not 1 / _MOST_ZOOM < grid.spacing.min() / usual.spacing.min() < _MOST_ZOOM
+    ):
+        sides = abs(usual.affine[:3, :3]).sum(1)
+        grid = replace(grid, affine=np.diag([*sides, 1]) @ grid.affine / [*grid.spacing, 1])
+    return voxels if order == list(range(len(voxels))) else voxels[order], grid
 
 
 def image_key(voxels: np.ndarray, geometry: Geometry) -> tuple[tuple[int, ...], str, bytes]:

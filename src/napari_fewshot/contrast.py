@@ -11,6 +11,8 @@ _CLIP = (-0.25, 1.25)
 _EMPTY_SHARE = 0.25
 _BEST_CLARITY = 100
 _STAIN_SHARE = 0.2
+_FAULTY_SHARE, _HOT = 0.05, 2  # of the pixels, and in ranges from a pixel to the next
+_NEIGHBOURS = np.delete(np.indices((3, 3)).reshape(2, -1, 1), 4, 1)
 
 
 @dataclass(frozen=True)
@@ -29,10 +31,13 @@ class Contrast:
         beside = channel[::step, 1::step].astype(np.float64)
         with np.errstate(invalid="ignore"):
             steps = np.abs(sample[:, : beside.shape[1]] - beside)
-        sample, steps = sample[np.isfinite(sample)], steps[np.isfinite(steps)]
-        if not sample.size:
+        if not (is_sound := np.isfinite(sample)).any():
             return cls(0, 0, 0, 0)
-        low, median, high = np.percentile(sample, _PERCENTILES)
+        low, median, high = np.percentile(sample[is_sound], _PERCENTILES)
+        if high > low and (is_hot := steps > _HOT * (high - low)).any():
+            is_sound[:, : beside.shape[1]] &= ~is_hot
+            low, median, high = np.percentile(sample[is_sound], _PERCENTILES) if is_sound.any() else (low, median, high)
+        steps = steps[np.isfinite(steps)]
         if high == low:  # a few small objects on a flat ground
             finite = channel[np.isfinite(channel)]
             low, high = finite.min(), finite.max()
@@ -79,10 +84,24 @@ def _joined(channels: list[Contrast]) -> Contrast:
 
 
 def rescale(plane: np.ndarray, limits: tuple[tuple[float, float], ...], fill: list[float]) -> np.ndarray:
-    """Apply a window to each channel of (C, H, W). Pixels that are not finite count as the channel's `fill`."""
+    """Apply a window to each channel of (C, H, W), and mend faulty pixels. Wide holes get the channel's `fill`."""
     result = np.empty(plane.shape, np.float32)
     for out, channel, (low, span), value in zip(result, plane, limits, fill, strict=True):
-        if channel.dtype.kind == "f":
-            channel = np.where(np.isfinite(channel), channel, value)
-        np.clip((channel - np.float64(low)) / span, *_CLIP, out=out)
+        with np.errstate(over="ignore", invalid="ignore"):
+            out[:] = (channel - np.float64(low)) / span
+            _mend(out, (value - low) / span)
+        np.clip(out, *_CLIP, out=out)
     return result
+
+
+def _mend(scaled: np.ndarray, fill: float) -> None:
+    """Give the median of its neighbours to a pixel that is no number, or a whole range beyond all of them."""
+    if not (odd := ~((scaled > _CLIP[0]) & (scaled < _CLIP[1]))).any():
+        return
+    rows, columns = np.nonzero(odd)
+    own = scaled[rows, columns]
+    scaled[rows, columns] = np.where(np.isfinite(own), own, fill)
+    if len(own) <= _FAULTY_SHARE * scaled.size:
+        around = np.pad(scaled, 1, "reflect")[rows + _NEIGHBOURS[0], columns + _NEIGHBOURS[1]]
+        faulty = ~((own < around.max(0) + 1) & (own > around.min(0) - 1))
+        scaled[rows[faulty], columns[faulty]] = np.median(around[:, faulty], 0)

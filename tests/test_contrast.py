@@ -1,7 +1,7 @@
 import numpy as np
 from skimage import data
 
-from napari_fewshot.planes.contrast import Contrast, windows
+from napari_fewshot.contrast import Contrast, windows
 
 
 def own_windows(channels):
