@@ -26,7 +26,7 @@ def predicted(steps):
 def test_a_run_resumes_and_redoes_only_what_has_changed(model, images, tmp_path, query):
     folder, reports = ResultsFolder(tmp_path / "out"), []
     with pytest.raises(Cancelled):
-        list(folder.run(model, [images], progress=reports.append, cancel=lambda: len(reports) == 2))
+        list(folder.run(model, [images], progress=reports.append, cancel=lambda: "b.tif" in reports[-1].stage))
     assert predicted(folder.run(model, [images])) == ["b", "c"]
     assert folder.entries()[0].name == folder.suggest().name == "b"
     tifffile.imwrite(images / "a.tif", query[0])

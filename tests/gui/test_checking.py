@@ -80,8 +80,8 @@ def test_a_layer_of_object_ids_is_one_class(user, support):
     ids = user.viewer.add_labels(np.where(support[1], label(support[1]) + 240, 0))
     user.settle()
     user.panel.paint.labels.value = ids
-    user.click(user.panel.paint.numbered)
     user.click(user.panel.run.predict)
+    assert user.panel.paint.numbered.isChecked()
     assert (user.supports, list(user.panel.controller.project.classes)) == ([("a", "complete")], [1])
     assert user.viewer.layers["a mask"].data[ids.data == 254].mean() > 0.8
     user.pick("Background")

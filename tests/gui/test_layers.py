@@ -4,7 +4,8 @@ import pytest
 from qtpy.QtCore import Qt
 
 from napari_fewshot.gui.launch import open_panel
-from napari_fewshot.io.pictures import write_array
+from napari_fewshot.io import write
+from napari_fewshot.labels import Mask
 
 RESULTS = ("cells mask", "cells GP mean", "cells GP variance")
 
@@ -66,7 +67,7 @@ def test_layouts(user, stack, iou, layout):
 
 
 def test_files_open_with_their_axes(user, tmp_path):
-    write_array(tmp_path / "a.tif", np.zeros((2, 3, 40, 50)), "CTYX")
+    write(tmp_path / "a.tif", Mask(np.zeros((2, 3, 40, 50))), "CTYX")
     user.viewer.window.remove_dock_widget(user.panel)
     user.panel = open_panel(user.viewer, [tmp_path / "a.tif"])
     assert [box.currentText() for box in user.panel.image.axes] == ["C 2", "T 3", "Y 40", "X 50"]

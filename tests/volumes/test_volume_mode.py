@@ -172,7 +172,7 @@ def test_tiny_and_blank_volumes_get_finite_answers(model, shape):
 )
 def test_bad_queries_are_named(model, shape, options, message):
     with pytest.raises(FewShotError, match=message):
-        model.predict(np.zeros(shape), **options)
+        model.predict(np.random.default_rng(0).random(shape), **options)
 
 
 def test_a_prostate_is_found_across_institutions(real_data, dice):
