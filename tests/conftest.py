@@ -24,9 +24,9 @@ def remembering_encoders():
             super().__init__(*arguments)
             self.seen = FeatureCache(2**31)
 
-        def maps(self, pixels, monitor, convnet=True):
-            compute = partial(super().maps, pixels, monitor, convnet)
-            return self.seen.get((digest(pixels.cpu().numpy()), convnet), compute)
+        def maps(self, pixels, monitor, *which):
+            compute = partial(super().maps, pixels, monitor, *which)
+            return self.seen.get((digest(pixels.cpu().numpy()), which), compute)
 
     def make(hardware, *arguments):
         if hardware not in made:

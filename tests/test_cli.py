@@ -71,7 +71,10 @@ def test_object_ids_are_refused_or_taken_as_one_class(fewshot, model, support, q
 
 def test_a_bad_query_does_not_stop_the_others(fewshot, tmp_path, capsys):
     (tmp_path / "bad.tif").write_text("no image")
-    assert fewshot("segment bad.tif q.png --support s.tif m.png --out o") == "1 of 2 images could not be segmented: bad.tif."
+    assert (
+        fewshot("segment bad.tif q.png --support s.tif m.png --out o")
+        == "1 of 2 images could not be segmented: bad.tif."
+    )
     assert "bad.tif could not be read" in capsys.readouterr().err
     assert [path.name for path in (tmp_path / "o").glob("[!.]*")] == ["q_labels.tif"]
 

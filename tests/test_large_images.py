@@ -110,10 +110,10 @@ def test_a_large_support_keeps_only_its_painted_parts(slide, small_limits, monke
 def test_out_of_gpu_memory_smaller_tiles_are_tried(model, slide, monkeypatch, iou):
     whole, levels, room = model.predict(slide[0]).labels, FrozenEncoders.levels, [256]
 
-    def short_of_memory(self, pixels, monitor):
+    def short_of_memory(self, pixels, *others):
         if max(pixels.shape) > room[0]:
             raise torch.OutOfMemoryError
-        return levels(self, pixels, monitor)
+        return levels(self, pixels, *others)
 
     monkeypatch.setattr(FrozenEncoders, "levels", short_of_memory)
     assert iou(model.predict(slide[0][::-1]).labels[::-1], whole) > 0.93

@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from napari_fewshot.features.encoders import QUICK_LEVELS
 from napari_fewshot.linalg import dot_rows
 
 _SAMPLES = 8192
@@ -27,9 +28,15 @@ class Embedding:
         samples = [[_sample(level, share, generator) for level in levels] for levels in tiles]
         self._maps = [_principal_map(torch.cat(level), 1 / len(samples[0])) for level in zip(*samples, strict=True)]
 
-    def project(self, levels: list[Tensor]) -> list[Tensor]:
-        """Compress each level (h, w, D) on its own grid."""
-        return [dot_rows(level - mean, matrix) for level, (mean, matrix) in zip(levels, self._maps, strict=True)]
+    def project(self, levels: list[Tensor], deep: bool) -> list[Tensor]:
+        """Compress each of the quick or the `deep` levels (h, w, D) on its own grid."""
+        maps = self._maps[QUICK_LEVELS:] if deep else self._maps[:QUICK_LEVELS]
+        return [dot_rows(level - mean, matrix) for level, (mean, matrix) in zip(levels, maps, strict=True)]
+
+    @property
+    def quick(self) -> tuple[int, float]:
+        """How many of the features the quick levels have, and their share of the variance."""
+        return sum(len(matrix) for _, matrix in self._maps[:QUICK_LEVELS]), QUICK_LEVELS / len(self._maps)
 
 
 def stack_levels(levels: list[Tensor]) -> Tensor:

@@ -16,7 +16,9 @@ from napari_fewshot.progress import Monitor
 CONVNET = "convnext_atto.d2_in1k"
 TRANSFORMER = "vit_small_patch14_reg4_dinov2.lvd142m"
 FINEST, COARSEST = 4, 16  # pixels per cell in the finest and coarsest levels
-_BLOCKS = (5, 8, 11)
+# The last two blocks tell organs apart, but add nothing in microscopy.
+VOLUME_BLOCKS, _PLANE_BLOCKS = (5, 8, 11), (5, 7, 9)
+QUICK_LEVELS = 4
 _PATCH = 14
 _WINDOW, _WINDOW_OVERLAP = 32, 4  # in tokens: attention costs the square of a window's area
 
@@ -51,19 +53,25 @@ class FrozenEncoders:
         for network in (self._convnet, self._transformer):
             network.eval().requires_grad_(False).to(hardware.device, hardware.dtype)
 
-    def levels(self, pixels: Tensor, monitor: Monitor) -> list[Tensor]:
-        """Feature maps (h, w, D) of a tile (C, H, W), finest first. H and W are multiples of `COARSEST`."""
+    def levels(self, pixels: Tensor, deep: bool, monitor: Monitor) -> list[Tensor]:
+        """Feature maps (h, w, D) of a tile (C, H, W), finest first: the quick ones, or the transformer's `deep` ones.
+
+        H and W are multiples of `COARSEST`.
+        """
         pixels = pixels.to(self._hardware.device)[None]
-        maps = [F.pixel_unshuffle(F.avg_pool2d(pixels, 2), FINEST // 2), *self.maps(pixels, monitor)]
+        maps = self.maps(pixels, monitor, not deep, _PLANE_BLOCKS * deep)
+        maps = maps if deep else [F.pixel_unshuffle(F.avg_pool2d(pixels, 2), FINEST // 2), *maps]
         return [level[0].permute(1, 2, 0).contiguous() for level in maps]
 
-    def maps(self, pixels: Tensor, monitor: Monitor, convnet: bool = True) -> list[Tensor]:
-        """The networks' levels (B, D, h, w) for a batch (B, C, H, W): the `convnet`'s, then the transformer's."""
+    def maps(self, pixels: Tensor, monitor: Monitor, convnet: bool, blocks: tuple[int, ...]) -> list[Tensor]:
+        """The networks' levels (B, D, h, w) for a batch (B, C, H, W): the `convnet`'s, then those of the `blocks`."""
         photograph = as_photograph(pixels.to(self._hardware.device))
-        tokens = self._tokens(photograph, monitor).unflatten(0, (len(pixels), -1)).chunk(len(_BLOCKS), 1)
-        return [*(self._convnet(photograph.to(self._hardware.dtype)) if convnet else ()), *tokens]
+        maps = list(self._convnet(photograph.to(self._hardware.dtype))) if convnet else []
+        if blocks:
+            maps += self._tokens(photograph, blocks, monitor).unflatten(0, (len(pixels), -1)).chunk(len(blocks), 1)
+        return maps
 
-    def _tokens(self, photograph: Tensor, monitor: Monitor) -> Tensor:
+    def _tokens(self, photograph: Tensor, blocks: tuple[int, ...], monitor: Monitor) -> Tensor:
         grid = (photograph.shape[2] // COARSEST, photograph.shape[3] // COARSEST)
         resized = F.interpolate(photograph, (grid[0] * _PATCH, grid[1] * _PATCH), mode="bilinear")
 
@@ -71,8 +79,8 @@ class FrozenEncoders:
             monitor.check()
             rows, columns = (slice(span.start * _PATCH, span.stop * _PATCH) for span in window)
             part = resized[..., rows, columns].to(self._hardware.dtype)
-            blocks = self._transformer.forward_intermediates(part, list(_BLOCKS), norm=True, intermediates_only=True)
-            return torch.cat(blocks, 1).flatten(0, 1)
+            options = {"norm": True, "intermediates_only": True, "stop_early": True}
+            return torch.cat(self._transformer.forward_intermediates(part, list(blocks), **options), 1).flatten(0, 1)
 
         windows = tiles.cut(grid, _WINDOW, _WINDOW_OVERLAP)
         return tiles.blend(attend, windows, _WINDOW_OVERLAP).to(self._hardware.dtype)

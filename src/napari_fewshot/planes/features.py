@@ -23,20 +23,24 @@ class TileFeatures:
     def learn_embedding(self, tiles: list[PaintedTile], seed: int, monitor: Monitor) -> Embedding:
         def levels(index: int) -> list[Tensor]:
             monitor.report(Progress("Reading the supports", index / len(tiles)))
-            return self._levels(tiles[index], monitor)
+            return [level for deep in (False, True) for level in self._levels(tiles[index], deep, monitor)]
 
         return Embedding(map(levels, range(len(tiles))), len(tiles), torch.Generator().manual_seed(seed))
 
-    def grid(self, tile: PlaneTile, embedding: Embedding, monitor: Monitor) -> Tensor:
-        """All levels on the finest grid, as (h, w, D)."""
-        monitor.check()
-        return stack_levels(
-            self.cache.get((tile.key, embedding), lambda: embedding.project(self._levels(tile, monitor)))
-        )
+    def grid(self, tile: PlaneTile, embedding: Embedding, monitor: Monitor, deep: bool = True) -> Tensor:
+        """The quick levels, and perhaps the `deep` ones, on the finest grid, as (h, w, D)."""
+
+        def projected(part: bool) -> list[Tensor]:
+            monitor.check()
+            return self.cache.get(
+                (tile.key, part, embedding), lambda: embedding.project(self._levels(tile, part, monitor), part)
+            )
+
+        return stack_levels(projected(False) + (projected(True) if deep else []))
 
     def encoders(self, monitor: Monitor) -> FrozenEncoders:
         self._encoders = self._encoders or FrozenEncoders(self.hardware, self.weights, monitor)
         return self._encoders
 
-    def _levels(self, tile: PlaneTile, monitor: Monitor) -> list[Tensor]:
-        return self.cache.get(tile.key, lambda: self.encoders(monitor).levels(tile.pixels, monitor))
+    def _levels(self, tile: PlaneTile, deep: bool, monitor: Monitor) -> list[Tensor]:
+        return self.cache.get((tile.key, deep), lambda: self.encoders(monitor).levels(tile.pixels, deep, monitor))

@@ -1,69 +1,106 @@
 """Prediction without training: a GP from frozen features to the mask."""
 
 from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from napari_fewshot.features.encoders import FINEST
-from napari_fewshot.gp import GaussianProcess
+from napari_fewshot.gp import GaussianProcess, Posterior
 from napari_fewshot.planes.observations import Observations, chances, condition, draw
 from napari_fewshot.planes.plane import PaintedTile
+from napari_fewshot.planes.regression import BLOCK, MASK_EDGE, STROKE_EDGE, Regression
 
 _PROCESS = GaussianProcess(length=1.0, noise=0.2)
-_INDUCING, _OBSERVED, _GUESSED = 640, 16_000, 1500
+_OBSERVED, _GUESSED = 16_000, 1500
+_INDUCING, _MORE_INDUCING = 640, 896  # for scribbles and the quick levels, and else
 _LEAST_OF_A_CLASS = 32
-_BLOCK = 2  # a cell regresses the 2x2 block of mask values under it
-# The mean shrinks towards 0 away from the paint, so a class begins a little below one half.
-_EDGE, _STEEPNESS = 0.45, 10.0
-# Strokes run along the middle of objects, so a GP that has seen only strokes draws them too small.
 _STROKE_EDGE, _STROKE_DOUBT = 0.3, 0.05
+_PROBED, _SQUARE, _AGREEMENT = 6000, 32, 0.93  # cells, the side of a chessboard's squares in cells, and an IoU
 
 
 class InstantModel:
-    """A posterior over each class's share of the pixels, given `tiles` whose cells `embed` places in feature space."""
+    """A posterior over each class's share of the pixels, given `tiles` whose cells `embed` places in feature space.
+
+    `quick` is the number of the first features that cost little, and their share of the variance.
+    """
 
     def __init__(
-        self, tiles: list[PaintedTile], embed: Callable[[PaintedTile], Tensor], classes: int, seed: int
+        self,
+        tiles: list[PaintedTile],
+        embed: Callable[[PaintedTile], Tensor],
+        quick: tuple[int, float],
+        classes: int,
+        seed: int,
     ) -> None:
-        generator = torch.Generator().manual_seed(seed)
-        scribbled = sum(tile.is_scribbled for tile in tiles)
-        painted, unpainted = [], []
+        generator, scribbled = torch.Generator().manual_seed(seed), sum(tile.is_scribbled for tile in tiles)
+        self._quick, self._classes, self._seed = quick, classes, seed
+        self._edge = STROKE_EDGE if scribbled == len(tiles) else MASK_EDGE
+        self._painted: list[Observations] = []
+        self._unpainted: list[Tensor] = []
+        self._trials: list[tuple[Tensor, Tensor]] = []  # which of the painted cells to learn from, and cells to try on
         for tile in tiles:
-            points = embed(tile).flatten(0, 1)
+            points, columns = embed(tile).flatten(0, 1), tile.paint.shape[1] // FINEST
             cells, targets, kinds = _painted_cells(tile.paint, classes)
             rows = _observed(kinds, max(256, _OBSERVED // len(tiles)), generator)
-            painted.append(Observations(points[cells[rows]], targets[rows].to(points.device), kinds[rows]))
+            self._painted.append(Observations(points[cells[rows]], targets[rows].to(points.device), kinds[rows]))
+            is_dark = (cells // columns // _SQUARE + cells % columns // _SQUARE) % 2 == 0
+            is_learnt = is_dark | tile.is_scribbled
+            others = torch.ones(len(points), dtype=torch.bool).index_fill_(0, cells[is_learnt], False).nonzero()[:, 0]
+            others = points[others[torch.randperm(len(others), generator=generator)[: _PROBED // len(tiles) + 1]]]
+            self._trials.append((is_learnt[rows], others))
             if tile.is_scribbled:
-                weights = torch.ones(len(points)).index_fill_(0, cells, 0)
-                unpainted.append(points[draw(weights, _GUESSED // scribbled + 1, generator)])
-        self._posterior = condition(_PROCESS, painted, _INDUCING, generator)
-        if unpainted:
-            self._posterior = condition(_PROCESS, [*painted, self._guess(torch.cat(unpainted))], _INDUCING, generator)
+                self._unpainted.append(others[: _GUESSED // scribbled + 1])
+        self.full = self._regression(None, _INDUCING if scribbled else _MORE_INDUCING)
 
-    def mean(self, grid: Tensor) -> Tensor:
-        """The GP mean (classes, H, W) at every pixel of a tile with features `grid` (h, w, D)."""
-        blocks = F.pixel_shuffle(self._posterior.mean(grid).permute(2, 0, 1), _BLOCK)
-        return F.interpolate(blocks[None].contiguous(), scale_factor=FINEST // _BLOCK, mode="bilinear")[0]
+    @cached_property
+    def quick(self) -> Regression | None:
+        """A GP on the quick features alone, if it finds the same objects where neither has seen the paint."""
+        count, share = self._quick
+        halves = [own[is_learnt] for own, (is_learnt, _) in zip(self._painted, self._trials, strict=True)]
+        if not len(tried := torch.cat([points for _, points in self._trials])) or not any(map(len, halves)):
+            return None
 
-    def variance(self, grid: Tensor) -> Tensor:
-        """The GP variance (1, H, W). It is smooth and costs more than the mean, so its grid is half as fine."""
-        coarse = F.avg_pool2d(grid[None].permute(0, 3, 1, 2), 2).permute(0, 2, 3, 1)
-        return F.interpolate(self._posterior.variance(coarse)[None], scale_factor=2 * FINEST, mode="bilinear")[0]
+        def found(features: int, length: float) -> Tensor:
+            generator = torch.Generator().manual_seed(self._seed)
+            some = [own[draw(chances(own.kinds), 3000 // len(halves) + 1, generator)] for own in halves if len(own)]
+            groups = [replace(own, points=own.points[:, :features]) for own in some]
+            means = condition(replace(_PROCESS, length=length), groups, 256, generator).mean(tried[:, :features])
+            return means.unflatten(1, (self._classes, -1)) > 0.45
 
-    def _guess(self, points: Tensor) -> Observations:
-        """Label those unpainted cells about which the strokes leave little doubt."""
-        means = self._posterior.mean(points).unflatten(1, (-1, _BLOCK**2))
-        best = means.amax(1, keepdim=True)
-        targets = ((means == best) & (best > _STROKE_EDGE)).float()
-        sure = ((best.mean((1, 2)) - _STROKE_EDGE).abs() > _STROKE_DOUBT).cpu()
-        return Observations(points, targets.flatten(1), _kinds(targets.cpu()))[sure]
+        one, other = found(tried.shape[1], 1), found(count, share**0.5)
+        both, either = (one & other).sum((0, 2)), (one | other).sum((0, 2))
+        if (both < _AGREEMENT * either).any() or either.min() < _LEAST_OF_A_CLASS * BLOCK**2:
+            return None
+        return self._regression(count, _INDUCING, share**0.5)
+
+    def _regression(self, features: int | None, inducing: int, length: float = 1) -> Regression:
+        generator, process = torch.Generator().manual_seed(self._seed), replace(_PROCESS, length=length)
+        groups = [replace(own, points=own.points[:, :features]) for own in self._painted]
+        posterior = condition(process, groups, inducing, generator, rounds=0 if self._unpainted else 2)
+        if self._unpainted and len(points := torch.cat(self._unpainted)[:, :features]):
+            posterior = condition(process, [*groups, _guess(posterior, points)], inducing, generator)
+        usual = torch.ones(self._classes, device=posterior.basis.device)
+        for position in range(self._classes):
+            if len(inside := torch.cat([_some(own.points[own.kinds == position + 1]) for own in groups])):
+                means = posterior.mean(inside).unflatten(1, (self._classes, -1))[:, position].mean(1)
+                usual[position] = means.quantile(0.9).clamp(0.4, 1)
+        return Regression(posterior, self._edge, usual)
 
 
-def log_odds(mean: Tensor) -> Tensor:
-    """Each class's log odds against the background, from its GP mean."""
-    return (mean - _EDGE) * _STEEPNESS
+def _some(rows: Tensor) -> Tensor:
+    return rows[:: len(rows) // 256 + 1]
+
+
+def _guess(posterior: Posterior, points: Tensor) -> Observations:
+    """Label those unpainted cells about which the strokes leave little doubt."""
+    means = posterior.mean(points).unflatten(1, (-1, BLOCK**2))
+    best = means.amax(1, keepdim=True)
+    targets = ((means == best) & (best > _STROKE_EDGE)).float()
+    sure = ((best.mean((1, 2)) - _STROKE_EDGE).abs() > _STROKE_DOUBT).cpu()
+    return Observations(points, targets.flatten(1), _kinds(targets.cpu()))[sure]
 
 
 def _observed(kinds: Tensor, count: int, generator: torch.Generator) -> Tensor:
@@ -78,9 +115,9 @@ def _observed(kinds: Tensor, count: int, generator: torch.Generator) -> Tensor:
 
 def _painted_cells(paint: Tensor, classes: int) -> tuple[Tensor, Tensor, Tensor]:
     """The flat indices of the cells that hold paint, their targets (N, classes * 4) and their kinds."""
-    side = FINEST // _BLOCK
-    blocks = paint.reshape(-1, _BLOCK, side, paint.shape[1] // FINEST, _BLOCK, side).permute(0, 3, 1, 4, 2, 5)
-    blocks = blocks.reshape(-1, 1, _BLOCK**2, side**2)
+    side = FINEST // BLOCK
+    blocks = paint.reshape(-1, BLOCK, side, paint.shape[1] // FINEST, BLOCK, side).permute(0, 3, 1, 4, 2, 5)
+    blocks = blocks.reshape(-1, 1, BLOCK**2, side**2)
     cells = (blocks.flatten(1).amax(1) >= 0).nonzero()[:, 0]
     blocks = blocks[cells]
     known = (blocks >= 0).sum(-1)

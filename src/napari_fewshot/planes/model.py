@@ -1,6 +1,7 @@
 """The default model for planes: the instant GP, joined by the GP-UNet once it is fine-tuned."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -10,8 +11,8 @@ from napari_fewshot.gp import Posterior
 from napari_fewshot.io.project import Base
 from napari_fewshot.labels import UNKNOWN
 from napari_fewshot.planes.features import TileFeatures
-from napari_fewshot.planes.instant import InstantModel, log_odds
-from napari_fewshot.planes.plane import PaintedTile, PlaneTile, Support
+from napari_fewshot.planes.instant import InstantModel
+from napari_fewshot.planes.plane import PaintedTile, PlaneTile, Support, TurnedTile
 from napari_fewshot.planes.tiled import Painting, TiledModel, probabilities
 from napari_fewshot.planes.tuned import TunedNetwork
 from napari_fewshot.progress import Monitor
@@ -78,15 +79,16 @@ class PlaneModel(TiledModel):
         return summary
 
     def opinion(self, fit: _Fit, tile: PlaneTile, monitor: Monitor) -> tuple[Tensor, Tensor, Tensor]:
-        grid, classes = self.features.grid(tile, fit.embedding, monitor), fit.painting.classes
-        mean = fit.instant.mean(grid)
-        odds = log_odds(mean)
+        # A support has all its features already, and a stroke should not wait for a second GP.
+        quick = None if any(tile.key == own.key for own in fit.painting.tiles) else fit.instant.quick
+        grid, classes = self.features.grid(tile, fit.embedding, monitor, deep=not quick), fit.painting.classes
+        odds, mean, variance = (quick or fit.instant.full).maps(grid)
         if fit.voter and fit.voter[0].share:
             network, posterior = fit.voter
             for value, vote in zip(network.classes, network.log_odds(tile, posterior, monitor), strict=True):
                 if value in classes:
                     network.vote(odds[classes.index(value)], vote)
-        return odds, mean, fit.instant.variance(grid)
+        return odds, mean, variance
 
     def _base_network(self, painting: Painting, monitor: Monitor) -> TunedNetwork | None:
         """The base knows one class, in grey or in colour."""
@@ -102,13 +104,16 @@ class PlaneModel(TiledModel):
             embedding = self._fit.embedding
         else:
             embedding = self._embedding or self.features.learn_embedding(tiles, self._seed, monitor)
-        instant = InstantModel(tiles, lambda tile: self.features.grid(tile, embedding, monitor), count, self._seed)
+        if len(tiles) == 1 and not tiles[0].is_scribbled:
+            tiles = [*tiles, TurnedTile.of(tiles[0])]
+        embed = partial(self.features.grid, embedding=embedding, monitor=monitor)
+        instant = InstantModel(tiles, embed, embedding.quick, count, self._seed)
         return _Fit(painting, embedding, instant)
 
     def _target(self, fit: _Fit, tile: PaintedTile, monitor: Monitor) -> Tensor:
         """The paint and, between scribbles, the labels of which the GP is sure."""
         if not tile.is_scribbled:
             return tile.paint
-        mean = fit.instant.mean(self.features.grid(tile, fit.embedding, monitor))
-        chance, guess = probabilities(log_odds(mean)).cpu().max(0)
+        odds = fit.instant.full.maps(self.features.grid(tile, fit.embedding, monitor))[0]
+        chance, guess = probabilities(odds).cpu().max(0)
         return torch.where(tile.paint == UNKNOWN, guess.masked_fill(chance < _SURE, UNKNOWN).to(torch.int8), tile.paint)

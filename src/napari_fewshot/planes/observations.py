@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from napari_fewshot.gp import GaussianProcess, Posterior
+from napari_fewshot.linalg import dot_rows
 
 _OBJECT_SHARE = 0.4
 
@@ -39,15 +40,20 @@ def draw(weights: Tensor, count: int, generator: torch.Generator) -> Tensor:
 
 
 def condition(
-    process: GaussianProcess, groups: list[Observations], inducing: int, generator: torch.Generator
+    process: GaussianProcess, groups: list[Observations], inducing: int, generator: torch.Generator, rounds: int = 0
 ) -> Posterior:
     """The exact posterior for up to `inducing` observations, and a sparse one beyond.
 
-    Every group has the same claim on inducing points, so that one stroke is heard beside a whole mask.
+    Every group has the same claim on inducing points, so that one stroke is heard beside a whole mask. Some
+    `rounds` of k-means then move them to the middle of the observations that they stand for.
     """
     groups = [group for group in groups if len(group)]
     points, targets = torch.cat([group.points for group in groups]), torch.cat([group.targets for group in groups])
     if len(points) <= inducing:
         return process.condition(points, targets)
     chosen = draw(torch.cat([chances(group.kinds) for group in groups]), inducing, generator)
-    return process.condition(points, targets, points[chosen])
+    centres = points[chosen]
+    for _ in range(rounds):
+        nearest = (dot_rows(points, centres) - centres.square().sum(1) / 2).max(1).indices
+        centres = centres.index_add(0, nearest, points) / (1 + torch.bincount(nearest, minlength=inducing))[:, None]
+    return process.condition(points, targets, centres)

@@ -124,6 +124,22 @@ class PaintedTile(PlaneTile):
     is_scribbled: bool
 
 
+class TurnedTile(PaintedTile):
+    """A support seen on its side, which the encoders describe a little differently."""
+
+    @classmethod
+    def of(cls, tile: PaintedTile) -> "TurnedTile":
+        return cls(tile.plane, tile.tile, tile.paint.rot90(1, (-2, -1)), tile.is_scribbled)
+
+    @cached_property
+    def key(self) -> Hashable:
+        return super().key, "turned"
+
+    @cached_property
+    def pixels(self) -> Tensor:
+        return PlaneTile(self.plane, self.tile).pixels.rot90(1, (-2, -1))
+
+
 class Support:
     """An example of a plane, with the key by which a model knows it again."""
 
