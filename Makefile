@@ -12,11 +12,11 @@ test: .venv/installed system
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	OMP_NUM_THREADS=1 $(XVFB) $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+	OMP_NUM_THREADS=1 $(XVFB) $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --editable ".[qt,test]"
+	$(BIN)/pip install --quiet --no-compile --editable ".[qt,test]"
 	touch $@
 
 system:

@@ -10,6 +10,7 @@ from skimage.transform import rescale, resize
 
 from napari_fewshot import FewShotError, MaskWarning, Segmenter
 from napari_fewshot.image import Image
+from napari_fewshot.masks import numbers_objects
 from napari_fewshot.samples import cells
 
 
@@ -104,3 +105,12 @@ def test_masks_of_1_and_of_255_are_one_class_and_a_small_class_is_no_stray(suppo
     mask = (support[1] > 0) * 255
     mask[:4, :4] = 9
     assert learnt(support[0], mask).predict(query[0]).classes == (9, 255)
+
+
+def test_the_structures_of_an_atlas_stay_classes():
+    atlas, balls = np.zeros((200, 200), int), np.zeros((20, 60, 60), int)
+    atlas[20:80, 20:80] = np.arange(1, 17).reshape(4, 4).repeat(15, 0).repeat(15, 1)
+    balls[5:9, 5::7, 5:9] = np.arange(1, 9)[:, None]
+    assert not numbers_objects(Image(atlas, "YX"), "planes")
+    assert not numbers_objects(Image(balls, "ZYX"), "volume")
+    assert numbers_objects(Image(balls, "ZYX"), "planes")

@@ -5,6 +5,7 @@ large image come back to the caller, which blends and writes them. So any task c
 """
 
 import threading
+import time
 import uuid
 from collections import deque
 from collections.abc import Iterator
@@ -27,7 +28,7 @@ from napari_fewshot.results_folder import Outputs, ResultsFolder, Step
 from napari_fewshot.segmenter import Segmenter
 from napari_fewshot.tiles import Tile
 
-_PATIENCE, _POLL = 15, 0.5  # seconds
+_PATIENCE, _POLL = 15, 0.02  # seconds
 _LEAST_AHEAD = 8
 
 
@@ -36,11 +37,8 @@ class _Job(WorkerPlugin):
 
     def __init__(self, model: Segmenter, folder: ResultsFolder, outputs: Outputs) -> None:
         self.name, self.document, self.machine = f"fewshot-{uuid.uuid4().hex}", model.document, model.machine
-        self.folder, self.outputs, self.recipe = (
-            ResultsFolder(folder.path.absolute()),
-            outputs,
-            self.document.fingerprint,
-        )
+        self.folder, self.outputs = ResultsFolder(folder.path.absolute()), outputs
+        self.recipe = self.document.fingerprint
 
     def setup(self, worker: Any) -> None:
         self.lock, self.plane = threading.Lock(), dict[Any, ScaledPlane]()
@@ -116,8 +114,7 @@ def run_on_cluster(
 def _result(future: Any, monitor: Monitor) -> Any:
     while not future.done():
         monitor.check()
-        with suppress(Exception):  # a task's own error is met below
-            future.result(_POLL)
+        time.sleep(_POLL)
     try:
         return future.result()
     except KilledWorker as error:

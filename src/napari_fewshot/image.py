@@ -18,7 +18,7 @@ Key = tuple[int | slice, ...]
 Window = tuple[slice, slice]
 
 LARGE_PLANE = 4096**2  # a plane of more pixels is never read whole
-MAX_PIXELS = 2**40
+MAX_PIXELS, MAX_VOXELS = 2**40, 2**29  # of any image, and of a volume, which is read whole
 _ALL = slice(None), slice(None)
 _PATCHES, _PATCH = 8, 256  # along each side of a large plane, from which its contrast is taken
 
@@ -177,6 +177,8 @@ class Image:
                 f"Volume mode needs one stack of slices, but the image has the axes {self.spatial_axes} "
                 f"{self.spatial_shape}: use planes mode, or take one volume at a time."
             )
+        if math.prod(self.spatial_shape) > MAX_VOXELS:
+            raise FewShotError(f"The stack has over {MAX_VOXELS:,} voxels, the limit of volume mode: use planes mode.")
 
     def _read(self, key: Key) -> np.ndarray:
         try:

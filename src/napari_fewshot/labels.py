@@ -11,6 +11,7 @@ from napari_fewshot.image import Image
 
 UNKNOWN = -1
 DEFAULT_THRESHOLD = 0.5
+MAPS = ("gp_mean", "gp_variance", "probability", "error_risk")  # what a prediction has besides its labels
 MAX_CLASSES = {"planes": 32, "volume": 120}
 # What the Background brush paints. It fits any 8-bit mask, and unlike 255 no binary mask uses it.
 BACKGROUND_STROKE = 254

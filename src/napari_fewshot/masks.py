@@ -9,7 +9,7 @@ from napari_fewshot.image import Image
 from napari_fewshot.labels import MAX_CLASSES, ClassStyle, Mask, label_values
 
 MAX_MASK = 2**31
-_FEWEST_IDS, _SMALL_SHARE = 6, 0.015
+_FEWEST_IDS, _SMALL_SHARE, _APART = 6, 0.015, 0.75
 _WHITES = (255, 65535)
 _STRAY_SHARE, _LEAST_PIECE = 0.02, 9
 
@@ -43,15 +43,19 @@ def from_colours(colours: np.ndarray, has_alpha: bool) -> Mask:
 
 
 def numbers_objects(labels: Image, mode: str) -> bool:
-    """Whether a complete mask has an id per object: more single pieces than there can be classes, or small ones."""
-    if mode == "planes":
-        data = max((labels.plane(index)[0] for index in labels.indices()), key=np.count_nonzero)
-    else:
-        data = labels.data
-    if (count := np.count_nonzero(label_values(data))) < _FEWEST_IDS:
-        return False
-    is_small = np.count_nonzero(data) / count < _SMALL_SHARE * data.size
-    return bool(is_small or count > MAX_CLASSES[mode]) and has_object_ids(data, _FEWEST_IDS)
+    """Whether a complete mask has an id per object.
+
+    So it has with more single pieces than there can be classes or, on a plane, with small ones that mostly lie apart.
+    The structures of an atlas are as small, but touch each other.
+    """
+    planes = (labels.plane(index)[0] for index in labels.indices())
+    data = max(planes, key=np.count_nonzero) if mode == "planes" else np.asarray(labels.data)
+    if (count := np.count_nonzero(label_values(data))) <= MAX_CLASSES[mode]:
+        if mode != "planes" or count < _FEWEST_IDS or np.count_nonzero(data) / count > _SMALL_SHARE * data.size:
+            return False
+        if np.count_nonzero(np.diff(data > 0)) < _APART * np.count_nonzero(np.diff(data)):
+            return False
+    return has_object_ids(data, _FEWEST_IDS)
 
 
 def has_object_ids(labels: np.ndarray, least: int = 8) -> bool:

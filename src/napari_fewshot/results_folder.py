@@ -22,7 +22,7 @@ from napari_fewshot.io import ome_zarr
 from napari_fewshot.io.guards import check_writable, reading, writing
 from napari_fewshot.io.manifest import Options
 from napari_fewshot.io.names import MEDICAL, ZARR, images_among, is_medical, split_name
-from napari_fewshot.labels import ClassStyle, Mask, describe_volumes, fit_to_image, label_values
+from napari_fewshot.labels import MAPS, ClassStyle, Mask, describe_volumes, fit_to_image, label_values
 from napari_fewshot.measure.objects import objects_in
 from napari_fewshot.measure.splitting import Rule
 from napari_fewshot.progress import Monitor, OnProgress, Progress, ShouldCancel
@@ -35,7 +35,6 @@ if TYPE_CHECKING:
 
 _NOTES = ".review"
 _MOST_IN_MEMORY = 2**26  # pixels
-_MAPS = ("gp_mean", "gp_variance", "probability", "error_risk")
 
 
 @dataclass(frozen=True)
@@ -139,7 +138,7 @@ class ResultsFolder:
         if count > 1:
             raise FewShotError(f"{count} queries are named '{stem}', so their results would overwrite each other.")
         for image in images:
-            for name, ending in product(("labels", "objects", *_MAPS), (".tif", ".png", ".ome.zarr")):
+            for name, ending in product(("labels", "objects", *MAPS), (".tif", ".png", ".ome.zarr")):
                 if clash := inputs.get(self._output(image, name, ending).resolve()):
                     raise FewShotError(f"A result would overwrite the input {clash}: choose another folder for them.")
         check_writable(self.path)
@@ -232,7 +231,7 @@ class ResultsFolder:
             return None
         if old.state != "predicted" and old.image != image.resolve() and old.image.exists():
             raise FewShotError(f"Its result would overwrite the reviewed one of {old.image}.")
-        names = (*_MAPS * outputs.maps, *["objects"] * outputs.objects)
+        names = (*MAPS * outputs.maps, *["objects"] * outputs.objects)
         wanted = [self._output(image, name, outputs.ending) for name in names]
         is_current = (old.made_by, old.outputs) == (made_by, outputs) and all(map(Path.exists, wanted))
         is_kept = is_current or old.state != "predicted"
@@ -256,7 +255,7 @@ class ResultsFolder:
                 return Step(path, self._keep(model, path, image, outputs, made_by, streamed, arrays))
         with warnings.catch_warnings(action="ignore", category=AlignmentWarning):
             result = model.predict(image, progress=monitor.progress, cancel=monitor.cancel)
-        arrays = {name: getattr(result, name) for name in ("labels", *_MAPS * outputs.maps)}
+        arrays = {name: getattr(result, name) for name in ("labels", *MAPS * outputs.maps)}
         sizes = [f"alignment quality {max(own.quality for own in result.alignments):.2f}"] if result.alignments else []
         facts = ", ".join(sizes + describe_volumes(result.millilitres, result.styles)), result.warning
         entry = self._keep(model, path, image, outputs, made_by, result, arrays)
@@ -292,7 +291,7 @@ class ResultsFolder:
         )
         # The note goes first and comes back last, so a run that is killed in between is not taken for done.
         (self.path / _NOTES / f"{entry.name}.json").unlink(missing_ok=True)
-        for name in _MAPS if outputs.maps else ():
+        for name in MAPS if outputs.maps else ():
             values, names = arrays[name], [ClassStyle.name_of(value, entry.styles) for value in result.classes]
             values = values[0] if values.ndim > len(axes) and len(names) == 1 else values
             own, names = ("C" + axes, names) if values.ndim > len(axes) else (axes, [])

@@ -249,6 +249,8 @@ class Project(QObject):
                 if workspace.paint is not None:
                     workspace.paint.scan(workspace.source.in_view(self.viewer), thorough)
                 workspace.source.pixels()
+                if workspace.source.is_slide:
+                    raise FewShotError("This image is too large to segment whole: show it in 2D, on its Y and X axes.")
             except FewShotError as error:
                 if workspace is self.active or workspace.paint is not None:
                     self.problem = str(error)

@@ -22,7 +22,7 @@ from napari_fewshot.pixel_size import PixelSize
 GEOMETRY = ("scale", "translate", "rotate", "shear", "affine", "units", "axis_labels")
 # Under these keys, a layer's metadata may have its channels' names, and the contrast of the image that it is cut from.
 NAMES, CONTRAST = "channel names", "outer contrast"
-_MOST_PIXELS = 2**31
+_MOST_PIXELS, _MOST_OF_A_PLANE = 2**31, 8192**2
 _AXIS_NAMES = {"t": "T", "time": "T", "z": "Z", "c": "C", "ch": "C", "channel": "C", "y": "Y", "x": "X"}
 
 
@@ -85,7 +85,8 @@ class Source:
     @property
     def is_slide(self) -> bool:
         """Whether it is too large for paint and results of its own size."""
-        return math.prod(self.shape) > _MOST_PIXELS or self.grid.is_large
+        is_small = isinstance(self.layer.data, np.ndarray) and math.prod(self.grid.plane_shape) <= _MOST_OF_A_PLANE
+        return math.prod(self.shape) > _MOST_PIXELS or (self.grid.is_large and not is_small)
 
     @property
     def placement(self) -> Placement | None:

@@ -11,7 +11,7 @@ from napari_fewshot.gui.classes import Classes
 from napari_fewshot.gui.paint import Paint, PaintedPlane
 from napari_fewshot.gui.results import MASK, Results
 from napari_fewshot.gui.scans import CLASSES, placement_of
-from napari_fewshot.gui.slides import WINDOW
+from napari_fewshot.gui.slides import WINDOW, Window
 from napari_fewshot.gui.source import Source, full_resolution
 from napari_fewshot.image import PlaneIndex
 from napari_fewshot.labels import BACKGROUND_STROKE, ClassStyle, Mask
@@ -52,7 +52,14 @@ class Workspace:
         return {(): self.paint.volume()} if self.mode == "volume" else self.paint.planes
 
     def on_own_grid(self, layer: layers.Labels) -> layers.Labels:
-        """`layer`, or a copy placed by its geometry if it comes from a file on another grid than the image."""
+        """`layer`, or a copy placed by its geometry if it comes from a file on another grid than the image.
+
+        Of the labels of a whole slide, a window takes its own part.
+        """
+        source = self.source
+        if isinstance(source, Window) and full_resolution(layer).shape == source.slide.shape:
+            layer.visible = False
+            return self.new_paint(np.array(full_resolution(layer)[source.box])).layer
         own, other = self.source.placement, placement_of(layer.metadata, layer.data.shape)
         if own is None or other is None or own.shown.matches(other.shown):
             return layer

@@ -10,12 +10,12 @@ import numpy as np
 
 from napari_fewshot.errors import FewShotError
 from napari_fewshot.geometry import Geometry
+from napari_fewshot.image import MAX_VOXELS
 from napari_fewshot.io import segments
 from napari_fewshot.io.guards import reading, writing
 from napari_fewshot.io.names import split_name
 from napari_fewshot.labels import Mask
 
-MAX_VOXELS = 2**29
 sitk = lazy_loader.load("SimpleITK")
 
 

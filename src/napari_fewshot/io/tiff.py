@@ -136,11 +136,11 @@ def _check_sizes(path: Path, series: tifffile.TiffPageSeries) -> None:
 @contextmanager
 def _refusing_losses(path: Path) -> Iterator[None]:
     """tifffile only logs that planes are lost, and goes on with the rest."""
-    lost: list[str] = []
+    lost: list[bool] = []
 
     def note(record: logging.LogRecord) -> bool:
-        if path.name[:8] in (text := record.getMessage()) or "TiffFile" not in text:
-            lost.extend([text] * bool(_LOSSES.search(text)))
+        # What it quotes is the file's name, and it mends some faults of metadata that lose no pixels.
+        lost.append(bool(_LOSSES.search(re.sub("'.*?'", "", record.getMessage()))))
         return False
 
     (logger := logging.getLogger("tifffile")).addFilter(note)
@@ -148,7 +148,7 @@ def _refusing_losses(path: Path) -> Iterator[None]:
         yield
     finally:
         logger.removeFilter(note)
-        if lost:
+        if any(lost):
             raise FewShotError(f"{path} could not be read: it is cut short or damaged, so planes are missing.")
 
 
