@@ -1,7 +1,12 @@
+import numpy as np
 import pytest
 import torch
 
+from napari_fewshot import Segmenter
+from napari_fewshot.features.encoders import FrozenEncoders
 from napari_fewshot.planes.instant import _observed
+from napari_fewshot.planes.regression import MASK_EDGE, Regression
+from napari_fewshot.samples import cells
 
 
 def test_objects_have_the_same_share_of_the_observations_with_any_number_of_supports():
@@ -10,3 +15,27 @@ def test_objects_have_the_same_share_of_the_observations_with_any_number_of_supp
     assert len(many) == 2_000
     assert float((many == 1).float().mean()) == pytest.approx(float((one == 1).float().mean()), abs=0.03)
     assert (many == 2).sum() > 10
+
+
+def test_dinov2_is_left_out_only_where_the_supports_do_not_need_it(monkeypatch, iou):
+    (image, labels), (query, truth) = ((own[0] for own in cells(planes=1, size=320, seed=seed)) for seed in (0, 1))
+    asked, levels = [], FrozenEncoders.levels
+    monkeypatch.setattr(FrozenEncoders, "levels", lambda *own: asked.append(own[2]) or levels(*own))
+    # Half of an even field cannot be told from the other by its texture.
+    for mask, is_needed in ((labels > 0, False), (np.indices(labels.shape)[0] % 128 < 40, True)):
+        model = Segmenter(device="cpu")
+        model.add_support(image, mask)
+        model.fit()
+        asked.clear()
+        found = model.predict(query).labels
+        assert any(asked) == is_needed
+        assert is_needed or iou(found, truth > 0) > 0.9
+
+
+def test_a_dim_object_keeps_its_size_and_a_faint_patch_is_none():
+    means, regression = torch.zeros(1, 30, 90), Regression(None, MASK_EDGE, torch.ones(1))
+    bump = (-((torch.arange(30) - 15) ** 2) / 40).exp()
+    for place, peak in enumerate((1.0, 0.75, 0.5)):
+        means[0, :, 30 * place : 30 * place + 30] = peak * bump[:, None] * bump
+    bright, dim, faint = (int(own.sum()) for own in (means > regression._edges(means)).chunk(3, 2))
+    assert (dim, faint) == (pytest.approx(bright, rel=0.15), 0)

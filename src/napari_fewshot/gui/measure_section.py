@@ -39,6 +39,8 @@ class MeasureSection(QWidget):
         self.table.hide()
         if header := self.table.verticalHeader():
             header.hide()
+        if header := self.table.horizontalHeader():
+            header.setResizeContentsPrecision(10)  # rows to look at: its default of 1,000 stalls the window
         self.reference = layer_box("A Labels layer that is known to be right")
         self.compare = button("Compare", "IoU, Dice and HD95 of the mask against the reference", self._compare)
         self.scores = note()
