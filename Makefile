@@ -3,6 +3,9 @@ BIN := .venv/bin
 LINUX := $(filter Linux,$(shell uname -s))
 XVFB := $(if $(LINUX),xvfb-run -a -s "-screen 0 1600x1000x24")
 
+# Only what is imported gets compiled, and that only once.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test system
 
 demo: .venv/installed $(if $(DISPLAY)$(WAYLAND_DISPLAY),system)
@@ -12,7 +15,7 @@ test: .venv/installed system
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	OMP_NUM_THREADS=1 $(XVFB) $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
+	OMP_NUM_THREADS=1 $(XVFB) $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv

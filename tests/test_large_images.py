@@ -10,6 +10,7 @@ import pytest
 import tifffile
 import torch
 from distributed import Client, LocalCluster
+from scipy.ndimage import gaussian_filter
 
 from napari_fewshot import FewShotError, Outputs, ResultsFolder, Segmenter
 from napari_fewshot.features.encoders import FrozenEncoders
@@ -69,7 +70,7 @@ def test_streamed_equals_whole(model, slide, tmp_path, iou, request):
         steps = np.abs(np.diff(tifffile.imread(out / "s_gp_variance.tif") - whole.gp_variance, axis=axis)).mean(
             1 - axis
         )
-        assert steps.max() < 3 * np.median(steps)
+        assert steps.max() < np.abs(np.diff(whole.gp_variance, axis=axis)).mean()
     assert read_image(out / "s_probability.tif").channel_names == ("Class 1", "Class 2")
     with (out / "s_objects.csv").open(encoding="utf-8-sig") as file:
         assert len(list(csv.DictReader(file))) == pytest.approx(len(whole.objects()), abs=2)
@@ -84,10 +85,11 @@ def test_streamed_equals_whole(model, slide, tmp_path, iou, request):
 
 
 @pytest.mark.parametrize("is_stack", [False, True])
-def test_objects_that_cross_blocks_are_counted_once(slide, small_limits, is_stack):
-    pixels, labels = cells(planes=20, size=64) if is_stack else (slide[0], slide[1].copy())
+def test_objects_that_cross_blocks_are_counted_once(small_limits, is_stack):
+    pixels = gaussian_filter(np.random.default_rng(0).random((40, 60, 60) if is_stack else (300, 330)), 2)
+    labels = np.digitize(pixels, np.percentile(pixels, (92, 99.5)))
     labels[..., 3, :] = 1  # longer than any margin
-    arguments = labels, Image(pixels, "ZYX"[-labels.ndim :]), Rules(), {}, Options(mode="planes")
+    arguments = labels, Image(pixels, "ZYX"[-labels.ndim :]), Rules(), {}, Options(mode="planes", split=False)
     whole, cut = objects_in(*arguments), objects_in(*arguments, ids=np.zeros(labels.shape, np.int32))
     assert len(cut) == len(whole) == len(np.unique(cut.ids * 1000 + whole.ids)) - 1 > 2
     assert cut.dropped == whole.dropped

@@ -113,7 +113,7 @@ def test_tiles_leave_no_seams(model, monkeypatch, iou):
     assert iou(tiled.labels, whole.labels) > 0.97
     for axis in (0, 1):
         steps = np.abs(np.diff(tiled.gp_variance - whole.gp_variance, axis=axis)).mean(1 - axis)
-        assert steps.max() < 3 * np.median(steps)
+        assert steps.max() < np.abs(np.diff(whole.gp_variance, axis=axis)).mean()
 
 
 def test_an_empty_field_stays_empty(query):

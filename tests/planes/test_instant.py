@@ -39,3 +39,7 @@ def test_a_dim_object_keeps_its_size_and_a_faint_patch_is_none():
         means[0, :, 30 * place : 30 * place + 30] = peak * bump[:, None] * bump
     bright, dim, faint = (int(own.sum()) for own in (means > regression._edges(means)).chunk(3, 2))
     assert (dim, faint) == (pytest.approx(bright, rel=0.15), 0)
+    halves = means[:, :, :30].expand(2, -1, -1) / 2
+    assert (halves > Regression(None, MASK_EDGE, torch.ones(2))._edges(halves))[0].sum() == pytest.approx(
+        bright, rel=0.15
+    )

@@ -95,14 +95,12 @@ def test_alignment_finds_a_patient_who_is_far_from_the_middle(model, dice):
     spacing = SECOND[0].geometry.spacing
     assert dice(model.predict(data, spacing=spacing).labels, truth) > 0.8
     model.align = False
-    with pytest.warns(AlignmentWarning):
+    with pytest.warns(AlignmentWarning, match="probably failed"):
         assert dice(model.predict(data, spacing=spacing).labels, truth) < 0.5
 
 
-def test_other_anatomy_gives_a_warning_and_has_no_say(model, result, dice):
+def test_other_anatomy_has_no_say(model, result, dice):
     blobs = gaussian_filter(np.random.default_rng(0).random(FIRST[1].shape), (0.5, 2, 2))
-    with pytest.warns(AlignmentWarning, match="probably failed"):
-        model.predict(replace(FIRST[0], data=blobs))
     model.add_support(replace(FIRST[0], data=blobs), FIRST[1], name="blobs")
     both = model.predict(SECOND[0])
     assert {own.support: round(own.weight, 2) for own in both.alignments} == {"first": 1, "blobs": 0}

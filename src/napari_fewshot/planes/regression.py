@@ -53,10 +53,12 @@ class Regression:
         return (mean - _enlarged(self._edges(F.avg_pool2d(blocks, BLOCK)), FINEST)) * _STEEPNESS, mean, variance
 
     def _edges(self, means: Tensor) -> Tensor:
-        reach, least = self.edge.reach, self.edge.least * self.usual[:, None, None]
-        peaks = F.max_pool2d(F.max_pool2d(means, (2 * reach + 1, 1), 1, (reach, 0)), (1, 2 * reach + 1), 1, (0, reach))
-        peaks = F.avg_pool2d(peaks, reach | 1, 1, reach // 2, count_include_pad=False)
-        return torch.maximum(self.edge.share * peaks, (least - 3 * (peaks - least)).minimum(least))
+        """An object whose class is in doubt is an object all the same, so all classes count towards being one."""
+        reach, least, usual = self.edge.reach, self.edge.least, self.usual[:, None, None]
+        peaks = torch.stack([means.amax(0), (means.clamp(min=0) / usual).sum(0)])
+        peaks = F.max_pool2d(F.max_pool2d(peaks, (2 * reach + 1, 1), 1, (reach, 0)), (1, 2 * reach + 1), 1, (0, reach))
+        highest, total = F.avg_pool2d(peaks, reach | 1, 1, reach // 2, count_include_pad=False)
+        return torch.maximum(self.edge.share * highest, (least - 3 * (total - least)).clamp(max=least) * usual)
 
 
 def _enlarged(maps: Tensor, factor: int) -> Tensor:

@@ -9,7 +9,7 @@ from scipy.special import expit
 # For each mode, the weights of a constant and of the first terms of `evidence`, from `benchmarks/risk.py fit`.
 # Between scans, the last two terms say more about the kind of scan than about a voxel.
 WEIGHTS = {
-    "planes": (-0.5, -0.48, 1.02, 1.34, 1.27, 1.1, 0.39),
+    "planes": (-0.32, -0.54, 0.97, 1.23, 1.4, 1.02, 0.25),
     "volume": (-0.59, -0.13, 0.79, 2.25, 1.0),
 }
 _CLOSE, _NEARBY, _AROUND = 5, 11, 41  # the sides of windows, in pixels along the finest axis
