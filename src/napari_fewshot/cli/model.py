@@ -53,7 +53,9 @@ class Recipe:
             for warning in caught:
                 typer.echo(f"{path}: {warning.message}", err=True)
         with progress_bar("Learning") as progress:
-            model.fit(progress=progress)
+            # New supports are checked at once. A project waits for its first image, which a resumed run may not have.
+            if supports or not model.supports:
+                model.fit(progress=progress)
             if fine_tune or steps:
                 model.fine_tune(steps, progress=progress)
         return model
