@@ -64,7 +64,7 @@ def test_streamed_equals_whole(model, slide, tmp_path, iou, request):
     with tifffile.TiffFile(out / "s_labels.tif") as file:
         assert file.pages[0].is_tiled
         labels = file.asarray()
-    assert iou(labels, whole.labels) > 0.98
+    assert iou(labels, whole.labels) > 0.98  # these tiles are mostly border
     assert read_image(out / "s_labels.tif").pixel_size.sides == {"Y": 2, "X": 2}
     for axis in (0, 1):
         steps = np.abs(np.diff(tifffile.imread(out / "s_gp_variance.tif") - whole.gp_variance, axis=axis)).mean(
@@ -84,15 +84,27 @@ def test_streamed_equals_whole(model, slide, tmp_path, iou, request):
         model.predict_to(tmp_path / "s.tif", tmp_path / "s.tif")
 
 
+def test_tiles_of_the_real_size_equal_a_single_pass(model, slide, iou, monkeypatch):
+    monkeypatch.setattr("napari_fewshot.planes.instant.InstantModel.quick", None)
+    strip = np.hstack(np.split(slide[0][:384], 3))
+    tiled = model.predict(strip)
+    monkeypatch.setattr("napari_fewshot.planes.plane.TILE", 2048)
+    whole = model.predict(strip)
+    assert iou(tiled.labels, whole.labels) > 0.99
+    steps = np.abs(np.diff(tiled.gp_variance - whole.gp_variance)).mean(0)
+    assert 0 < steps.max() < np.abs(np.diff(whole.gp_variance)).mean()
+
+
 @pytest.mark.parametrize("is_stack", [False, True])
 def test_objects_that_cross_blocks_are_counted_once(small_limits, is_stack):
     pixels = gaussian_filter(np.random.default_rng(0).random((40, 60, 60) if is_stack else (300, 330)), 2)
     labels = np.digitize(pixels, np.percentile(pixels, (92, 99.5)))
     labels[..., 3, :] = 1  # longer than any margin
-    arguments = labels, Image(pixels, "ZYX"[-labels.ndim :]), Rules(), {}, Options(mode="planes", split=False)
+    arguments = labels, Image(pixels, "ZYX"[-labels.ndim :]), Rules(), {}, Options(mode="planes")
     whole, cut = objects_in(*arguments), objects_in(*arguments, ids=np.zeros(labels.shape, np.int32))
     assert len(cut) == len(whole) == len(np.unique(cut.ids * 1000 + whole.ids)) - 1 > 2
     assert cut.dropped == whole.dropped
+    assert len(whole) > len(objects_in(*arguments[:-1], Options(mode="planes", split=False)))
     for name in list(whole.table)[3:]:
         np.testing.assert_allclose(sorted(cut.table[name]), sorted(whole.table[name]))
 

@@ -1,6 +1,10 @@
+import numpy as np
 import pytest
 import torch
 
+from napari_fewshot.features.encoders import OVERLAP, WINDOW
+from napari_fewshot.image import Image
+from napari_fewshot.planes.plane import TILE, Plane, Reference, ScaledPlane
 from napari_fewshot.tiles import blend, cut
 
 
@@ -17,3 +21,15 @@ def test_tiles_that_disagree_meet_without_a_step():
     line = blend(lambda tile: torch.full((1, 16, 128), float(tile[1].start > 0)), tiles, 32)[0, 0]
     assert (line[0], line[-1]) == (0, 1)
     assert line.diff().abs().max() < 2 / 32
+
+
+def test_a_planes_tiles_have_the_transformers_windows_of_the_whole_plane():
+    for width in range(1000, 5000, 48):
+        plane = Plane(Image(np.zeros((1, width), np.uint8), "YX"))
+        tiles = [columns for _, columns in ScaledPlane(plane, Reference.of([plane]), TILE).tiles]
+        assert max(own.stop - own.start for own in tiles) <= TILE
+        assert [one for own in tiles for one in windows(own.start, own.stop)] == windows(0, tiles[-1].stop)
+
+
+def windows(start, stop):
+    return [(start + own.start, start + own.stop) for _, own in cut((16, stop - start), WINDOW, OVERLAP, 16)]

@@ -1,6 +1,6 @@
 """Which of an image's channels answer to the supports'."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -44,3 +44,10 @@ class Channels:
 
     def __str__(self) -> str:
         return f"{self.count} channel(s)" + f" ({', '.join(self.names)})" * bool(self.names)
+
+
+def shared_count(counts: Iterable[int], what: str) -> int:
+    """The number of channels that all volumes have."""
+    if len(found := set(counts)) > 1:
+        raise FewShotError(f"Some {what} have {min(found)} channel(s) and others {max(found)}: they must agree.")
+    return found.pop()

@@ -33,10 +33,10 @@ class Contrast:
             steps = np.abs(sample[:, : beside.shape[1]] - beside)
         if not (is_sound := np.isfinite(sample)).any():
             return cls(0, 0, 0, 0)
-        low, median, high = np.percentile(sample[is_sound], _PERCENTILES)
+        low, median, high = _percentiles(sample[is_sound])
         if high > low and (is_hot := steps > _HOT * (high - low)).any():
             is_sound[:, : beside.shape[1]] &= ~is_hot
-            low, median, high = np.percentile(sample[is_sound], _PERCENTILES) if is_sound.any() else (low, median, high)
+            low, median, high = _percentiles(sample[is_sound]) if is_sound.any() else (low, median, high)
         steps = steps[np.isfinite(steps)]
         if high == low:  # a few small objects on a flat ground
             finite = channel[np.isfinite(channel)]
@@ -62,6 +62,11 @@ class Contrast:
         ground = (reference.median - reference.low) / ((reference.high - reference.low) or 1)
         least = least or 1
         return self.low - ground * (least - span), least
+
+
+def _percentiles(values: np.ndarray) -> np.ndarray:
+    """NumPy sorts sooner than it selects."""
+    return np.sort(values)[[round(share / 100 * (len(values) - 1)) for share in _PERCENTILES]]
 
 
 def windows(channels: list[Contrast], reference: list[Contrast]) -> tuple[tuple[float, float], ...]:

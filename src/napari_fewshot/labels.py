@@ -147,18 +147,14 @@ def classes_among(values: set[int], mode: str) -> tuple[int, ...]:
     return classes
 
 
-def classes_to_learn(values: set[int], channels: set[int], mode: str) -> tuple[int, ...]:
-    """The classes of supports with these label `values` and numbers of `channels`, or why nothing can be learnt."""
+def classes_to_learn(values: set[int], mode: str) -> tuple[int, ...]:
+    """The classes of supports with these label `values`, or why nothing can be learnt."""
     if not values:
         raise FewShotError("There are no supports yet: paint or add a mask on at least one plane.")
     if values == {0}:
         raise FewShotError("The supports hold only background: paint at least one object.")
     if len(values) == 1:
         raise FewShotError("The supports hold only one class: paint some background or a second class too.")
-    if len(channels) > 1:
-        raise FewShotError(
-            f"Some supports have {min(channels)} channel(s) and others {max(channels)}: they must agree."
-        )
     return classes_among(values, mode)
 
 

@@ -4,6 +4,7 @@ import tifffile
 from skimage.measure import label
 
 from napari_fewshot import Segmenter, meta_train
+from napari_fewshot.io.project import Weights
 from napari_fewshot.samples import cells
 
 
@@ -54,6 +55,22 @@ def test_live_on_the_part_in_view_of_a_slide(user, iou, tmp_path):
     assert iou(Segmenter.load(tmp_path / "p.fewshot").predict(pixels).labels, truth) > 0.85
 
 
+def test_predict_all_writes_a_slides_labels_to_a_file(user, stack, iou, tmp_path, monkeypatch, answer_dialog):
+    monkeypatch.setattr("napari_fewshot.image.LARGE_PLANE", 200**2)
+    monkeypatch.setattr("napari_fewshot.image._PATCH", 48)
+    monkeypatch.setattr("napari_fewshot.gui.slides._LEAST", 192)
+    monkeypatch.setattr("napari_fewshot.gui.slides._MOST", 192)
+    pixels, truth = map(np.hstack, stack)
+    user.viewer.add_image(da.from_array(pixels, 128), name="slide", contrast_limits=(0, 3000))
+    user.settle()
+    active = user.panel.controller.project.active
+    assert active.paint.layer.data.shape == (192, 192)
+    active.paint.layer.data[:] = truth[active.source.box]
+    answer_dialog(tmp_path / "l.tif")
+    user.click(user.panel.run.predict_all)
+    assert iou(tifffile.imread(tmp_path / "l.tif"), truth) > 0.85
+
+
 def test_a_file_that_napari_opens_has_its_axes_and_gives_pythons_mask(user, stack, tmp_path):
     data = np.stack([stack[0][0], stack[0][0].T])
     tifffile.imwrite(
@@ -87,7 +104,10 @@ def test_a_base_serves_the_paint_that_is_there_and_is_saved_with_it(painted, sta
         (tmp_path / part).mkdir()
         tifffile.imwrite(tmp_path / part / "a.tif", data, photometric="minisblack")
     meta_train([tmp_path], tmp_path / "b.fewshot", "gp-unet", steps=1, width=0.125, patch=64)
+    networks = painted.panel.controller.networks
+    networks["planes"].append(tuned := Weights((1, 2), 1, 1, {}))
     painted.panel.keeper.open(tmp_path / "b.fewshot")
+    assert not networks["planes"]
     painted.click(painted.panel.run.predict)
     painted.panel.keeper.save(tmp_path / "p.fewshot")
     painted.settle()
@@ -95,5 +115,6 @@ def test_a_base_serves_the_paint_that_is_there_and_is_saved_with_it(painted, sta
     assert model.base.design.recipe == "gp-unet"
     np.testing.assert_array_equal(variance, expected := model.predict(stack[0][1]).gp_variance)
     painted.click(painted.panel.file.drop_base)
+    assert networks["planes"].pop() is tuned
     painted.click(painted.panel.run.predict)
     assert not np.array_equal(variance, expected)

@@ -34,8 +34,8 @@ def learn(
     weights: opt.Weights = None,
 ) -> None:
     """Learn from the supports, save them as a project, and say how good the model is."""
-    if out and (out.suffix.lower() != project.ENDING or not out.parent.is_dir()):
-        raise FewShotError(f"{out} must end in {project.ENDING}, and lie in a folder that exists.")
+    if out:
+        project.check_name(out)
     if discard_tuning and (fine_tune or steps):
         raise FewShotError("--discard-tuning would drop the new network too: give it or --fine-tune, not both.")
     segmenter = Recipe(

@@ -62,9 +62,7 @@ class Recipe:
 
     def _document(self) -> project.Document:
         if self.model:
-            old = project.read(self.model)
-            if self.mode not in (None, old.options.mode):
-                raise FewShotError(f"{self.model} is for the mode '{old.options.mode}': leave out --mode.")
+            old = project.read_for(self.model, self.mode)
         elif self.supports:
             mode = self.mode or ("volume" if is_medical(self.supports[0][0]) else "planes")
             old = project.Document(Options.of(mode=mode), {}, [])

@@ -36,6 +36,7 @@ class Controller(QObject):
         self.settings, self.options = Settings(), Options(mode="planes")
         self.networks: dict[str, list[Weights]] = {"planes": [], "volume": []}  # the last of each is in use
         self.base: Base | None = None
+        self._shelf: dict[tuple[str, str], list[Weights]] = {}  # by mode and base
         self.seconds: float | None = None  # how long to fine-tune, if not for the default budget
         self.live = False
         self._runner = Runner()
@@ -122,9 +123,11 @@ class Controller(QObject):
         self.predict()
 
     def set_base(self, base: Base | None) -> None:
-        """Networks that were tuned from another base, or from none, do not fit it."""
-        for own in filter(None, (self.base, base)):
-            self.networks[own.design.mode].clear()
+        """Networks fit only the base that they were tuned from, so they are put aside until that comes back."""
+        for mode, networks in self.networks.items():
+            old, new = (own.checksum if own and own.design.mode == mode else "" for own in (self.base, base))
+            self._shelf[mode, old] = networks
+            self.networks[mode] = self._shelf.get((mode, new), [])
         self.base = base
         self.state_changed.emit()
         self.project.refresh_soon()

@@ -29,7 +29,7 @@ class FileSection(QWidget):
         )
         layout.addWidget(self.scribbles)
         self.base = note()
-        self.drop_base = button("Drop base", "Go back to the default model, untuned", lambda: controller.set_base(None))
+        self.drop_base = button("Drop base", "Go back to the default model", lambda: controller.set_base(None))
         layout.addLayout(row(self.base, self.drop_base))
         layout.addStretch()
         controller.state_changed.connect(self._update)

@@ -4,12 +4,11 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import dask.array as da
 import numpy as np
 from napari import layers
 
 from napari_fewshot.gui.scans import as_layer
-from napari_fewshot.gui.source import CONTRAST, NAMES
+from napari_fewshot.gui.source import CONTRAST, NAMES, as_dask
 from napari_fewshot.image import Image
 from napari_fewshot.io import read_image
 from napari_fewshot.io.names import VENDORS, ZARR, split_name
@@ -43,11 +42,7 @@ def image_layers(name: str, image: Image, is_series: bool = False) -> list[layer
 
 def _levels(image: Image) -> list[Any]:
     """napari would read all of a large plane that has no coarser levels."""
-    chunks = [_CHUNK if axis in "YX" else -1 if axis == "C" else 1 for axis in image.axes]
-    levels = [
-        own if isinstance(own, da.Array) else da.from_array(own, chunks, False, fancy=False)
-        for own in (image.data, *image.levels)
-    ]
+    levels = [as_dask(own, image.axes, _CHUNK) for own in (image.data, *image.levels)]
     while image.is_large and max(Image(levels[-1], image.axes).plane_shape) > _CHUNK:
         levels.append(levels[-1][tuple(slice(None, None, 4 if axis in "YX" else 1) for axis in image.axes)])
     return levels if image.is_large else levels[:1]

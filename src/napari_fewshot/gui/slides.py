@@ -4,12 +4,11 @@ import math
 from dataclasses import replace
 from functools import cache
 
-import dask.array as da
 import numpy as np
 from napari import Viewer, layers
 
 from napari_fewshot.errors import FewShotError
-from napari_fewshot.gui.source import Pixels, Source
+from napari_fewshot.gui.source import Pixels, Source, as_dask
 from napari_fewshot.image import Image
 from napari_fewshot.pixel_size import PixelSize
 
@@ -66,8 +65,7 @@ class Window(Source):
 
     def _cut(self, image: Image) -> Image:
         index = tuple(span.start for axis, span in zip(self.axes, self.box, strict=True) if axis in "TZ")
-        chunks = [_MOST if axis in "YX" else -1 if axis == "C" else 1 for axis in image.axes]
-        data = image.data if isinstance(image.data, da.Array) else da.from_array(image.data, chunks, False, fancy=False)
+        data = as_dask(image.data, image.axes, _MOST)
         contrast = self.slide.contrasts.setdefault((id(image.data), image.axes), cache(image.contrast))
         return replace(image, data=data[self.box], geometry=None, outer_contrast=lambda _: contrast(index))
 

@@ -26,6 +26,12 @@ _MOST_PIXELS, _MOST_OF_A_PLANE = 2**31, 8192**2
 _AXIS_NAMES = {"t": "T", "time": "T", "z": "Z", "c": "C", "ch": "C", "channel": "C", "y": "Y", "x": "X"}
 
 
+def as_dask(data: Any, axes: str, side: int) -> Any:
+    """In chunks of one plane and at most `side` pixels a side, unless it is a dask array already."""
+    chunks = [side if axis in "YX" else -1 if axis == "C" else 1 for axis in axes]
+    return data if isinstance(data, da.Array) else da.from_array(data, chunks, False, fancy=False)
+
+
 def full_resolution(layer: Any) -> Any:
     return layer.data[0] if layer.multiscale else layer.data
 

@@ -7,6 +7,7 @@ its size.
 import hashlib
 import json
 from dataclasses import asdict, astuple, dataclass, field, replace
+from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -20,7 +21,7 @@ from napari_fewshot.contrast import Contrast
 from napari_fewshot.errors import FewShotError
 from napari_fewshot.examples import Example
 from napari_fewshot.geometry import Geometry
-from napari_fewshot.io.guards import reading, writing
+from napari_fewshot.io.guards import check_writable, reading, writing
 from napari_fewshot.io.manifest import FORMAT, Design, Manifest, Options, explain
 from napari_fewshot.labels import UNKNOWN, ClassStyle, classes_among
 from napari_fewshot.pixel_size import PixelSize
@@ -50,6 +51,10 @@ class Base:
     seen: tuple[str, ...]
     tensors: dict[str, np.ndarray]
 
+    @cached_property
+    def checksum(self) -> str:
+        return _checksum("", self.tensors)
+
 
 @dataclass(frozen=True, eq=False)
 class Document:
@@ -72,6 +77,21 @@ class Document:
         alone = (Document(self.options, {}, [replace(example, name="", index=())]) for example in self.used)
         parts = map(_taken_apart, [*alone, replace(self, examples=[])])
         return _checksum("".join(sorted(_checksum(json.dumps(text), tensors) for text, tensors in parts)), {})
+
+
+def check_name(path: Path) -> None:
+    """Before the work whose result is to be saved."""
+    if path.suffix.lower() != ENDING or not path.parent.is_dir():
+        raise FewShotError(f"{path} must end in {ENDING}, and lie in a folder that exists.")
+    check_writable(path.parent)
+
+
+def read_for(path: Path, mode: str | None) -> Document:
+    """A project, unless it is for another `mode` than one that the user has named."""
+    document = read(path)
+    if mode not in (None, document.options.mode):
+        raise FewShotError(f"{path} is for the mode '{document.options.mode}': leave out --mode.")
+    return document
 
 
 def write(path: Path, document: Document) -> None:

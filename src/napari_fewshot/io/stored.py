@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from napari_fewshot.channels import Channels
 from napari_fewshot.errors import FewShotError
 from napari_fewshot.image import Image
 from napari_fewshot.labels import Mask
@@ -70,5 +71,5 @@ class Stored:
 
 def _is_grey(data: np.ndarray, axis: int) -> bool:
     """A blank picture may be one of a series in colour, so it keeps its channels."""
-    first, *others = np.moveaxis(data, axis, 0)
-    return all(np.array_equal(first, other) for other in others) and bool((first != first.flat[0]).any())
+    channels = Channels.of(np.moveaxis(data, axis, 0), ())
+    return channels.are_alike and not channels.are_blank

@@ -49,7 +49,9 @@ def read(path: Path, lazy: bool | None = None) -> Stored:
 def write(path: Path, image: Image) -> None:
     """In the image's `dialect` where that can hold it, and in tiles if it is not in memory."""
     data, axes, size = image.data, image.axes, image.calibration
-    options: dict[str, Any] = {"photometric": "minisblack", "compression": "zlib", "metadata": {"axes": axes}}
+    kind = "rgb" if axes == "YXC" and data.shape[2] == 3 and data.dtype == np.uint8 else "minisblack"
+    axes = "YXS" if kind == "rgb" else axes
+    options: dict[str, Any] = {"photometric": kind, "compression": "zlib", "metadata": {"axes": axes}}
     is_tiled = not isinstance(data, np.ndarray)
     (y, x), unit = size.along("YX")
     # These two dialects know only some orders of axes, and readers drop their axes of length 1.

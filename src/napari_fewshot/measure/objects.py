@@ -63,7 +63,7 @@ def objects_in(
     ids, dropped = ids if in_blocks else np.zeros(labels.shape, np.int32), 0
     rows: list[tuple[Any, ...]] = []
     for done, part in enumerate(parts.keys):
-        for key, mask in whole_pieces(labels, part) if in_blocks else [(part, labels[part])]:
+        for key, mask, is_own in whole_pieces(labels, part) if in_blocks else [(part, labels[part], None)]:
             monitor.report(Progress("Measuring", done / len(parts.keys)))
             if not (values := [value for value in label_values(mask) if value]):
                 continue
@@ -75,6 +75,7 @@ def objects_in(
                 # A scan's structures are left whole, unless object ids have said otherwise.
                 rule = rule if options.split and (rule.is_numbered or not is_scan) else replace(rule, neck=0)
                 own = rule.apply(positions[box] == position, pixels[:, *box], spacing)
+                own = own if is_own is None else own * is_own[box]
                 sizes = np.bincount(own.ravel())[1:]
                 kept = sizes >= max(1, rule.least_size(spacing) if options.min_size is None else options.min_size)
                 dropped += int(np.count_nonzero(sizes) - kept.sum())

@@ -12,10 +12,11 @@ from napari_fewshot.windows import blocks
 
 SIDES = {2: 2048, 3: 256}
 _MARGIN, _MOST_PIXELS = 32, 2**26
+_NEIGHBOURHOOD = 12  # where a piece is split depends on what lies this near
 
 
-def whole_pieces(labels: Any, part: Key) -> Iterator[tuple[Key, np.ndarray]]:
-    """For each block of a plane or stack: a window around it, and the labels of the pieces that begin in the block."""
+def whole_pieces(labels: Any, part: Key) -> Iterator[tuple[Key, np.ndarray, np.ndarray]]:
+    """For each block of a plane or stack: a window around it, its labels, and which of them begin in the block."""
     shape = [size for size, at in zip(labels.shape, part, strict=True) if isinstance(at, slice)]
     for block in blocks(shape, SIDES[len(shape)]):
         margin = _MARGIN
@@ -31,16 +32,17 @@ def whole_pieces(labels: Any, part: Key) -> Iterator[tuple[Key, np.ndarray]]:
             core = tuple(slice(a.start - b.start, a.stop - b.start) for a, b in zip(block, window, strict=True))
             is_met = np.bincount(pieces[core].ravel(), minlength=count + 1) > 0
             is_met[0] = False
+            first, last = slice(_NEIGHBOURHOOD), slice(-_NEIGHBOURHOOD, None)
             ends = (
-                (axis, end)
+                np.moveaxis(pieces, axis, 0)[end]
                 for axis, s in enumerate(window)
-                for end in [0] * (s.start > 0) + [-1] * (s.stop < shape[axis])
+                for end in [first] * (s.start > 0) + [last] * (s.stop < shape[axis])
             )
-            if not any(is_met[pieces.take(end, axis)].any() for axis, end in ends):
+            if not any(is_met[end].any() for end in ends):
                 break
             margin *= 2
         # Pieces are numbered in the order of their first pixels.
         firsts = np.flatnonzero(np.diff(np.maximum.accumulate(pieces.ravel()), prepend=0))
         places = zip(np.unravel_index(firsts, mask.shape), core, strict=True)
         is_own = np.all([(place >= span.start) & (place < span.stop) for place, span in places], 0)
-        yield key, mask * np.r_[False, is_own][pieces]
+        yield key, mask, np.r_[False, is_own][pieces]

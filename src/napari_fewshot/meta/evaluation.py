@@ -43,9 +43,7 @@ def evaluate(
     """
     if min(shots, draws, queries or 1) < 1:
         raise FewShotError("The numbers of shots, draws and queries must be at least 1.")
-    monitor, stored = Monitor(progress, cancel), project.read(Path(model)) if model else None
-    if stored and mode not in (None, stored.options.mode):
-        raise FewShotError(f"{model} is for the mode '{stored.options.mode}': leave out --mode.")
+    monitor, stored = Monitor(progress, cancel), project.read_for(Path(model), mode) if model else None
     base, mode = (stored.base, stored.options.mode) if stored else (None, mode and Options.of(mode=mode).mode)
     cases, classes, hold_out = read_collection([Path(folder)], mode, axes, one_class, monitor), [*classes], [*hold_out]
     check_named(cases, classes, hold_out)

@@ -1,7 +1,7 @@
 """From a collection to a course: what is kept out, what is validated on, and what the design leaves to the data."""
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable
 from dataclasses import replace
 from pathlib import Path
@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from napari_fewshot.channels import shared_count
 from napari_fewshot.collection import Case, check_named, classes_of
 from napari_fewshot.device import Hardware
 from napari_fewshot.errors import FewShotError
@@ -92,12 +93,13 @@ def _validated(cases: list[Case], mode: str, random: np.random.Generator) -> lis
     held: list[Case] = []
     for own in _grouped(cases, lambda case: case.folder):
         quota = len(held) + round(len(own) / _ONE_IN[mode])
+        left = Counter(value for case in own for value in case.example.values)
         for case in (own[position] for position in random.permutation(len(own))):
             if len(held) == quota:
                 break
-            others = [other.example.values for other in own if other is not case and other not in held]
-            if all(sum(value in values for values in others) >= 2 for value in case.example.values):
+            if all(left[value] > 2 for value in case.example.values):
                 held.append(case)
+                left.subtract(case.example.values)
     return held
 
 
@@ -123,8 +125,7 @@ def _pictures(cases: list[Case]) -> dict[Case, Picture]:
 
 def _with_grid(cases: list[Case], design: Design) -> Design:
     """By default, the grid covers the usual field of view, with the usual voxels as far as memory allows."""
-    if len(channels := {len(case.example.pixels) for case in cases}) > 1:
-        raise FewShotError(f"Some scans have {min(channels)} channel(s) and others {max(channels)}: they must agree.")
+    channels = shared_count((len(case.example.pixels) for case in cases), "scans")
     normal = cases[0].example.image.grid.slice_normal
     grids = [case.example.image.grid.upright(normal) for case in cases]
     field = np.median([grid.spacing * grid.shape for grid in grids], 0)
@@ -135,4 +136,4 @@ def _with_grid(cases: list[Case], design: Design) -> Design:
     if size.max() < 32:
         raise FewShotError("The grid needs 32 cells along at least one axis.")
     spacing = design.spacing or (field / size).tolist()
-    return design.changed(size=size.tolist(), spacing=spacing, normal=normal, channels=channels.pop())
+    return design.changed(size=size.tolist(), spacing=spacing, normal=normal, channels=channels)

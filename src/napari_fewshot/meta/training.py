@@ -10,7 +10,6 @@ from typing import Any
 from napari_fewshot.collection import read_collection
 from napari_fewshot.errors import Cancelled, FewShotError
 from napari_fewshot.io import project
-from napari_fewshot.io.guards import check_writable
 from napari_fewshot.io.manifest import Design, Options
 from napari_fewshot.meta.journal import Journal
 from napari_fewshot.meta.syllabus import base_cases, course_for
@@ -51,7 +50,9 @@ def meta_train(
     design = Design.of(**{"patch": _DEFAULT_PATCH} if recipe == "default" else {}, recipe=recipe).changed(**settings)
     if strange := settings.keys() - _SETTINGS[recipe] - {"classes", "novel", "hold_out"}:
         raise FewShotError(f"The recipe {recipe} has no setting '{min(strange)}'.")
-    _check_out(out)
+    project.check_name(out)
+    if out.exists() and project.read(out).examples:
+        raise FewShotError(f"{out} is a project with supports, which would be lost: choose another name.")
     with joined(device) as (processes, hardware):
         cases = read_collection([Path(folder) for folder in folders], design.mode, axes, one_class, monitor)
         cases, design = base_cases(cases, design)
@@ -80,12 +81,3 @@ def meta_train(
             project.write(out, project.Document(Options.of(mode=design.mode, seed=seed), {}, [], base=base))
         journal.finish()
     return summary
-
-
-def _check_out(out: Path) -> None:
-    """Before hours of work."""
-    if out.suffix.lower() != project.ENDING or not out.parent.is_dir():
-        raise FewShotError(f"{out} must end in {project.ENDING}, and lie in a folder that exists.")
-    if out.exists() and project.read(out).examples:
-        raise FewShotError(f"{out} is a project with supports, which would be lost: choose another name.")
-    check_writable(out.parent)

@@ -14,11 +14,13 @@ from napari_fewshot.planes.plane import PaintedTile
 from napari_fewshot.planes.regression import BLOCK, MASK_EDGE, STROKE_EDGE, Regression
 
 _PROCESS = GaussianProcess(length=1.0, noise=0.2)
-_OBSERVED, _GUESSED = 16_000, 1500
-_INDUCING, _MORE_INDUCING = 640, 896  # for scribbles and the quick levels, and else
+_OBSERVED, _GUESSED = 16_000, 3000
+# Inducing points for complete masks. Scribbles and the quick levels need fewer, but more with each tile and class.
+_INDUCING, _FEWEST, _FEW = 896, 320, 640
 _LEAST_OF_A_CLASS = 32
 _STROKE_EDGE, _STROKE_DOUBT = 0.3, 0.05
-_PROBED, _SQUARE, _AGREEMENT = 6000, 32, 0.93  # cells, the side of a chessboard's squares in cells, and an IoU
+_PROBED, _SQUARE = 6000, 32  # cells, and the side of a chessboard's squares in cells
+_AGREEMENT, _STROKE_AGREEMENT = 0.93, 0.86  # IoUs: GPs that have seen no border draw it less alike
 
 
 class InstantModel:
@@ -37,7 +39,10 @@ class InstantModel:
     ) -> None:
         generator, scribbled = torch.Generator().manual_seed(seed), sum(tile.is_scribbled for tile in tiles)
         self._quick, self._classes, self._seed = quick, classes, seed
-        self._edge = STROKE_EDGE if scribbled == len(tiles) else MASK_EDGE
+        self._edge, self._agreement = (
+            (STROKE_EDGE, _STROKE_AGREEMENT) if scribbled == len(tiles) else (MASK_EDGE, _AGREEMENT)
+        )
+        self._few = min(_FEW, round(_FEWEST * (classes * len(tiles)) ** 0.5))
         self._painted: list[Observations] = []
         self._unpainted: list[Tensor] = []
         self._trials: list[tuple[Tensor, Tensor]] = []  # which of the painted cells to learn from, and cells to try on
@@ -53,7 +58,7 @@ class InstantModel:
             self._trials.append((is_learnt[rows], others))
             if tile.is_scribbled:
                 self._unpainted.append(others[: _GUESSED // scribbled + 1])
-        self.full = self._regression(None, _INDUCING if scribbled else _MORE_INDUCING)
+        self.full = self._regression(None, self._few if scribbled else _INDUCING)
 
     @cached_property
     def quick(self) -> Regression | None:
@@ -72,16 +77,17 @@ class InstantModel:
 
         one, other = found(tried.shape[1], 1), found(count, share**0.5)
         both, either = (one & other).sum((0, 2)), (one | other).sum((0, 2))
-        if (both < _AGREEMENT * either).any() or either.min() < _LEAST_OF_A_CLASS * BLOCK**2:
+        if (both < self._agreement * either).any() or either.min() < _LEAST_OF_A_CLASS * BLOCK**2:
             return None
-        return self._regression(count, _INDUCING, share**0.5)
+        return self._regression(count, self._few, share**0.5)
 
     def _regression(self, features: int | None, inducing: int, length: float = 1) -> Regression:
         generator, process = torch.Generator().manual_seed(self._seed), replace(_PROCESS, length=length)
         groups = [replace(own, points=own.points[:, :features]) for own in self._painted]
-        posterior = condition(process, groups, inducing, generator, rounds=0 if self._unpainted else 2)
+        guesses = []
         if self._unpainted and len(points := torch.cat(self._unpainted)[:, :features]):
-            posterior = condition(process, [*groups, _guess(posterior, points)], inducing, generator)
+            guesses = [_guess(condition(process, groups, inducing // 2, generator), points)]
+        posterior = condition(process, groups + guesses, inducing, generator, rounds=0 if self._unpainted else 2)
         usual = torch.ones(self._classes, device=posterior.basis.device)
         for position in range(self._classes):
             if len(inside := torch.cat([_some(own.points[own.kinds == position + 1]) for own in groups])):

@@ -15,13 +15,13 @@ from napari_fewshot.channels import Channels
 from napari_fewshot.contrast import Contrast, is_stained, rescale, windows
 from napari_fewshot.errors import FewShotError
 from napari_fewshot.examples import Example
-from napari_fewshot.features.encoders import COARSEST
+from napari_fewshot.features.encoders import COARSEST, OVERLAP, WINDOW
 from napari_fewshot.image import Image, PlaneIndex
 from napari_fewshot.labels import UNKNOWN
 from napari_fewshot.planes.views import resized
 
-TILE, TILE_OVERLAP = 1024, 96
-_SAME_SIZE, _MOST_ZOOM = 0.04, 8
+TILE = 1024
+_SAME_SIZE, MOST_ZOOM = 0.04, 8
 
 
 def digest(array: np.ndarray) -> tuple[tuple[int, ...], str, bytes]:
@@ -62,10 +62,10 @@ class Reference:
         if not (self.pixel_size and plane.pixel_size):
             return 1, 1
         zoom = np.divide(plane.pixel_size, self.pixel_size)
-        if not ((zoom <= _MOST_ZOOM) & (zoom >= 1 / _MOST_ZOOM)).all():
+        if not ((zoom <= MOST_ZOOM) & (zoom >= 1 / MOST_ZOOM)).all():
             raise FewShotError(
                 f"The image has pixels of {plane.pixel_size[1] * 1000:.3g} µm and the supports of "
-                f"{self.pixel_size[1] * 1000:.3g} µm, over {_MOST_ZOOM} times apart: check their calibration."
+                f"{self.pixel_size[1] * 1000:.3g} µm, over {MOST_ZOOM} times apart: check their calibration."
             )
         return (1, 1) if abs(zoom - 1).max() < _SAME_SIZE else tuple(zoom.tolist())
 
@@ -80,9 +80,14 @@ class ScaledPlane:
         self._windows = windows(self._contrast, reference.contrast)
         self.key = self._windows, self.zoom
         self.is_stained = is_stained(reference.contrast)
-        side = _whole(side / max(0.5, *self.zoom))
-        self.overlap = min(_whole(TILE_OVERLAP / min(self.zoom)), _whole(side / 3))
-        self.tiles = tiles.cut([-(-size // COARSEST) * COARSEST for size in self.shape], side, self.overlap, COARSEST)
+        # What the transformer sees depends on its windows, so a tile is a group of those that the whole plane has.
+        window, joined = (
+            _whole(min(side, WINDOW) / max(0.5, *self.zoom)),
+            max(1, (side - OVERLAP) // (WINDOW - OVERLAP)),
+        )
+        self.overlap = min(_whole(OVERLAP / min(self.zoom)), _whole(window / 3))
+        padded = [-(-size // COARSEST) * COARSEST for size in self.shape]
+        self.tiles = tiles.cut(padded, window, self.overlap, COARSEST, joined)
 
     def read(self, tile: tiles.Tile) -> np.ndarray:
         return self._plane.read(tile)[self._order]

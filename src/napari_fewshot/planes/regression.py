@@ -57,7 +57,9 @@ class Regression:
         reach, least, usual = self.edge.reach, self.edge.least, self.usual[:, None, None]
         peaks = torch.stack([means.amax(0), (means.clamp(min=0) / usual).sum(0)])
         peaks = F.max_pool2d(F.max_pool2d(peaks, (2 * reach + 1, 1), 1, (reach, 0)), (1, 2 * reach + 1), 1, (0, reach))
-        highest, total = F.avg_pool2d(peaks, reach | 1, 1, reach // 2, count_include_pad=False)
+        for side, padding in (((reach | 1, 1), (reach // 2, 0)), ((1, reach | 1), (0, reach // 2))):
+            peaks = F.avg_pool2d(peaks, side, 1, padding, count_include_pad=False)
+        highest, total = peaks
         return torch.maximum(self.edge.share * highest, (least - 3 * (total - least)).clamp(max=least) * usual)
 
 

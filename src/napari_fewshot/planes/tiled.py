@@ -111,7 +111,7 @@ class TiledModel:
     def _painted(self, supports: list[Support]) -> Painting:
         key = self._side, *(support.key for support in supports)
         if self._painting is None or self._painting.key != key:
-            classes = classes_to_learn({value for own in supports for value in own.example.values}, set(), "planes")
+            classes = classes_to_learn({value for own in supports for value in own.example.values}, "planes")
             reference = Reference.of([support.plane for support in supports])
             painted = [tile for support in supports for tile in support.painted_tiles(reference, classes, self._side)]
             self._painting = Painting(key, classes, reference, painted)

@@ -64,8 +64,8 @@ class Course(nn.Module):
         return summary
 
 
-def query_and_supports(count: int, shots: int, chance: Chance, query: int | None = None) -> list[int]:
+def query_and_supports(count: int, shots: int, chance: Chance) -> list[int]:
     """Positions among `count` images. The supports are others than the query, if there are any."""
-    query = int(chance.integers(count, 1)) if query is None else query
+    query = int(chance.integers(count, 1))
     others = [own for own in torch.randperm(count, generator=chance.generator).tolist() if own != query] or [query]
     return [query, *(others[shot % len(others)] for shot in range(shots))]

@@ -44,8 +44,10 @@ class PlaneCourse(Course):
 
     def __init__(self, learner: Learner, design: Design, tasks: list[Task], rate: float) -> None:
         self._design, self._tasks, self._is_paper = design, tasks, design.recipe == "gp-unet"
-        adam = [torch.optim.Adam(learner.network.parameters(), rate, weight_decay=_DECAY)]
-        super().__init__(learner, adam if self._is_paper else optimisers_for(learner.network, _BATCH))
+        if self._is_paper:
+            super().__init__(learner, [torch.optim.Adam(learner.network.parameters(), rate, weight_decay=_DECAY)])
+        else:
+            super().__init__(learner, optimisers_for(learner.network, _BATCH))
         sides = (torch.tensor(own.labels.shape) for task in tasks for own in task.pictures)
         patches = sum(
             int((((own / design.patch - 1).clamp(min=0) * _PATCHES_PER_SIDE).int() + 1).prod()) for own in sides

@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from napari_fewshot.channels import shared_count
 from napari_fewshot.errors import FewShotError
 from napari_fewshot.gp import Posterior
 from napari_fewshot.image import Image
@@ -46,7 +47,8 @@ class PrototypeModel(BaseModel):
         if old and old.network is network and [own.key for own in old.supports] == [own.key for own in supports]:
             return old
         values = {value for support in supports for value in support.example.values}
-        classes = classes_to_learn(values, {len(support.voxels) for support in supports}, "volume")
+        classes = classes_to_learn(values, "volume")
+        shared_count((len(support.voxels) for support in supports), "supports")
         if len(supports[0].voxels) != design.channels:
             raise FewShotError(f"The base is for {design.channels} channel(s), not {len(supports[0].voxels)}.")
         if design.variant == "supervised" and (others := set(classes) - set(design.classes)):

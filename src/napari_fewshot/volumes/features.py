@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from napari_fewshot.features.embedding import principal_axes
-from napari_fewshot.features.encoders import COARSEST, VOLUME_BLOCKS
+from napari_fewshot.features.encoders import COARSEST, VOLUME_TOKENS
 from napari_fewshot.planes.features import TileFeatures
 from napari_fewshot.progress import Monitor, Progress
 from napari_fewshot.volumes.grid import Grid, resize
@@ -91,7 +91,7 @@ class VolumeFeatures:
         encoders, parts = self.frozen.encoders(monitor), []
         for start in range(0, len(table), _BATCH):
             monitor.report(Progress(stage, start / len(table)))
-            maps = encoders.maps(table[start : start + _BATCH].permute(0, 3, 1, 2), monitor, convnet, VOLUME_BLOCKS)
+            maps = encoders.maps(table[start : start + _BATCH].permute(0, 3, 1, 2), monitor, convnet, VOLUME_TOKENS)
             parts.append([level.permute(0, 2, 3, 1).cpu().float() for level in maps])
         return [torch.cat(level) for level in zip(*parts, strict=True)]
 

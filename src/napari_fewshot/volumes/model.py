@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import torch
 
+from napari_fewshot.channels import shared_count
 from napari_fewshot.errors import FewShotError
 from napari_fewshot.geometry import Geometry
 from napari_fewshot.image import Image
@@ -56,7 +57,8 @@ class VolumeModel:
     def fit(self, supports: list[VolumeSupport], monitor: Monitor) -> _Fit:
         """Prepare the complete supports. The others are completed when another scan needs them."""
         values = {value for support in supports for value in support.example.values}
-        classes = classes_to_learn(values, {len(support.voxels) for support in supports}, "volume")
+        classes = classes_to_learn(values, "volume")
+        shared_count((len(support.voxels) for support in supports), "supports")
         fit, old = _Fit(supports, classes, supports[0].geometry.slice_normal), self._fit
         if old and (old.classes, old.normal) == (classes, fit.normal):
             same = [support.key for support in old.supports] == [support.key for support in supports]

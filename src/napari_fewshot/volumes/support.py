@@ -9,9 +9,7 @@ from napari_fewshot.examples import Example
 from napari_fewshot.geometry import Geometry
 from napari_fewshot.image import Image
 from napari_fewshot.labels import UNKNOWN
-from napari_fewshot.planes.plane import digest
-
-_MOST_ZOOM = 8
+from napari_fewshot.planes.plane import MOST_ZOOM, digest
 
 
 class VolumeSupport:
@@ -42,10 +40,7 @@ def as_query(image: Image, support: VolumeSupport) -> tuple[np.ndarray, Geometry
     voxels, grid, usual = image.volume(), image.grid, support.geometry
     order = Channels.of(voxels, image.channel_names).order(Channels(len(support.voxels), support.example.channel_names))
     # Of two stacks that are so far apart, one has no voxel size.
-    if (
-        not (grid.is_scan or usual.is_scan)
-        and not 1 / _MOST_ZOOM < grid.spacing.min() / usual.spacing.min() < _MOST_ZOOM
-    ):
+    if not (grid.is_scan or usual.is_scan) and not 1 / MOST_ZOOM < grid.spacing.min() / usual.spacing.min() < MOST_ZOOM:
         sides = abs(usual.affine[:3, :3]).sum(1)
         grid = replace(grid, affine=np.diag([*sides, 1]) @ grid.affine / [*grid.spacing, 1])
     return voxels if order == list(range(len(voxels))) else voxels[order], grid
