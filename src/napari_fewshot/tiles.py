@@ -9,11 +9,11 @@ from torch import Tensor
 Tile = tuple[slice, slice]
 
 
-def cut(shape: Sequence[int], size: int, overlap: int, step: int = 1, joined: int = 1) -> list[Tile]:
+def cut(shape: Sequence[int], size: int, overlap: int, step: int = 1, joined: int = 0) -> list[Tile]:
     """Cover a plane with the fewest equal tiles of at most `size` that share at least `overlap`.
 
-    Tiles start at multiples of `step`, of which `shape`, `size` and `overlap` must be multiples. Along each axis, so
-    many neighbours are then `joined` into one.
+    Tiles start at multiples of `step`, of which `shape`, `size` and `overlap` must be multiples. Along each axis,
+    neighbours are then joined for as long as they stay within the length `joined`.
     """
 
     def spans(length: int) -> list[slice]:
@@ -21,7 +21,8 @@ def cut(shape: Sequence[int], size: int, overlap: int, step: int = 1, joined: in
         count = max(1, -((shared - cells) // (most - shared)))
         side = -(-(cells + shared * (count - 1)) // count)
         starts = [i * (cells - side) // max(1, count - 1) * step for i in range(count)]
-        return [slice(starts[i], starts[: i + joined][-1] + side * step) for i in range(0, count, joined)]
+        group = max(1, (joined // step - shared) // max(1, side - shared))
+        return [slice(starts[i], starts[: i + group][-1] + side * step) for i in range(0, count, group)]
 
     return list(product(spans(shape[0]), spans(shape[1])))
 

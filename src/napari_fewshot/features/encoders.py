@@ -1,6 +1,5 @@
 """Frozen pretrained networks that describe a plane at several scales."""
 
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -18,21 +17,11 @@ from napari_fewshot.progress import Monitor
 CONVNET = "convnext_atto.d2_in1k"
 TRANSFORMER = "vit_small_patch14_reg4_dinov2.lvd142m"
 FINEST, COARSEST = 4, 16  # pixels per cell in the finest and coarsest levels
-WINDOW, OVERLAP = 544, 64  # in pixels: attention costs the square of a window's area
-QUICK_LEVELS = 4
+# The last two blocks tell organs apart, but add too little in microscopy for their time.
+VOLUME_BLOCKS, _PLANE_BLOCKS = (5, 8, 11), (5, 7, 9)
+QUICK_LEVELS = 3
 _PATCH = 14
-
-
-@dataclass(frozen=True)
-class Tokens:
-    """The transformer's `blocks` that are read, and how many pixels a token spans."""
-
-    blocks: tuple[int, ...]
-    pixels: int
-
-
-# The last two blocks tell organs apart. In microscopy, they add too little for their time.
-VOLUME_TOKENS, _PLANE_TOKENS = Tokens((5, 8, 11), 16), Tokens((5, 7, 9), 18)
+WINDOW, OVERLAP = 512, 64  # in pixels: attention costs the square of a window's area
 
 
 def load_convnet(folder: Path | None, monitor: Monitor) -> nn.Module:
@@ -68,43 +57,47 @@ class FrozenEncoders:
 
     def __init__(self, hardware: Hardware, folder: Path | None, monitor: Monitor) -> None:
         self._hardware = hardware
-        self._convnet = load_convnet(folder, monitor)
+        convnet = load_convnet(folder, monitor)
+        *first, second, third = convnet.children()
+        self._stages = nn.Sequential(*first), second, third
         self._transformer: Any = pretrained(TRANSFORMER, folder, monitor, dynamic_img_size=True)
-        for network in (self._convnet, self._transformer):
+        for network in (convnet, self._transformer):
             network.eval().requires_grad_(False).to(hardware.device, hardware.dtype)
             for module in list(network.modules()):
                 if isinstance(module, Mlp):
                     module.act = _InPlaceGELU()
 
-    def levels(self, pixels: Tensor, deep: bool, monitor: Monitor) -> list[Tensor]:
-        """Feature maps (h, w, D) of a tile (C, H, W), finest first: the quick ones, or the transformer's `deep` ones.
+    def levels(self, pixels: Tensor, quick: list[Tensor] | None, monitor: Monitor) -> list[Tensor]:
+        """Feature maps (h, w, D) of a tile (C, H, W), finest first: the quick ones or, given these, the deep ones.
 
         H and W are multiples of `COARSEST`.
         """
         pixels = pixels.to(self._hardware.device)[None]
-        maps = self.maps(pixels, monitor, not deep, _PLANE_TOKENS if deep else None)
-        maps = maps if deep else [F.pixel_unshuffle(F.avg_pool2d(pixels, 2), FINEST // 2), *maps]
+        if quick is None:
+            maps = [F.pixel_unshuffle(F.avg_pool2d(pixels, 2), FINEST // 2), *self.maps(pixels, monitor, 2, ())]
+        else:
+            maps = [self._stages[2](quick[-1][None].permute(0, 3, 1, 2)), *self.maps(pixels, monitor, 0, _PLANE_BLOCKS)]
         return [level[0].permute(1, 2, 0).contiguous() for level in maps]
 
-    def maps(self, pixels: Tensor, monitor: Monitor, convnet: bool, tokens: Tokens | None) -> list[Tensor]:
-        """The networks' levels (B, D, h, w) for a batch (B, C, H, W): the `convnet`'s, then those of the `tokens`."""
+    def maps(self, pixels: Tensor, monitor: Monitor, stages: int, blocks: tuple[int, ...]) -> list[Tensor]:
+        """The levels (B, D, h, w) of a batch (B, C, H, W): of the ConvNeXt's first `stages`, then of the `blocks`."""
         photograph = as_photograph(pixels.to(self._hardware.device))
-        maps = list(self._convnet(photograph.to(self._hardware.dtype))) if convnet else []
-        if tokens:
-            maps += self._tokens(photograph, tokens, monitor)
+        level = photograph.to(self._hardware.dtype)
+        maps = [level := stage(level) for stage in self._stages[:stages]]
+        if blocks:
+            maps += self._tokens(photograph, blocks, monitor).unflatten(0, (len(pixels), -1)).chunk(len(blocks), 1)
         return maps
 
-    def _tokens(self, photograph: Tensor, tokens: Tokens, monitor: Monitor) -> list[Tensor]:
+    def _tokens(self, photograph: Tensor, blocks: tuple[int, ...], monitor: Monitor) -> Tensor:
+        grid = (photograph.shape[2] // COARSEST, photograph.shape[3] // COARSEST)
+        resized = F.interpolate(photograph, (grid[0] * _PATCH, grid[1] * _PATCH), mode="bilinear")
+
         def attend(window: tiles.Tile) -> Tensor:
             monitor.check()
-            rows, columns = (slice(span.start * COARSEST, span.stop * COARSEST) for span in window)
-            part = photograph[..., rows, columns]
-            size = [round(side / tokens.pixels) * _PATCH for side in part.shape[2:]]
-            seen = F.interpolate(part, size, mode="bilinear").to(self._hardware.dtype)
+            rows, columns = (slice(span.start * _PATCH, span.stop * _PATCH) for span in window)
+            part = resized[..., rows, columns].to(self._hardware.dtype)
             options = {"norm": True, "intermediates_only": True, "stop_early": True}
-            maps = torch.cat(self._transformer.forward_intermediates(seen, list(tokens.blocks), **options), 1)
-            return F.interpolate(maps, [span.stop - span.start for span in window], mode="bilinear").flatten(0, 1)
+            return torch.cat(self._transformer.forward_intermediates(part, list(blocks), **options), 1).flatten(0, 1)
 
-        *grid, side, overlap = (length // COARSEST for length in (*photograph.shape[2:], WINDOW, OVERLAP))
-        joined = tiles.blend(attend, tiles.cut(grid, side, overlap), overlap).to(self._hardware.dtype)
-        return list(joined.unflatten(0, (len(photograph), -1)).chunk(len(tokens.blocks), 1))
+        overlap = OVERLAP // COARSEST
+        return tiles.blend(attend, tiles.cut(grid, WINDOW // COARSEST, overlap), overlap).to(self._hardware.dtype)

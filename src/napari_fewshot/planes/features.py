@@ -1,5 +1,6 @@
 """The frozen features of tiles, each computed once while it fits in the cache."""
 
+from functools import cache
 from pathlib import Path
 
 import torch
@@ -23,17 +24,20 @@ class TileFeatures:
     def learn_embedding(self, tiles: list[PaintedTile], seed: int, monitor: Monitor) -> Embedding:
         def levels(index: int) -> list[Tensor]:
             monitor.report(Progress("Reading the supports", index / len(tiles)))
-            return [level for deep in (False, True) for level in self._levels(tiles[index], deep, monitor)]
+            quick = self._levels(tiles[index], None, monitor)
+            return quick + self._levels(tiles[index], quick, monitor)
 
         return Embedding(map(levels, range(len(tiles))), len(tiles), torch.Generator().manual_seed(seed))
 
     def grid(self, tile: PlaneTile, embedding: Embedding, monitor: Monitor, deep: bool = True) -> Tensor:
         """The quick levels, and perhaps the `deep` ones, on the finest grid, as (h, w, D)."""
+        quick = cache(lambda: self._levels(tile, None, monitor))
 
         def projected(part: bool) -> list[Tensor]:
             monitor.check()
             return self.cache.get(
-                (tile.key, part, embedding), lambda: embedding.project(self._levels(tile, part, monitor), part)
+                (tile.key, part, embedding),
+                lambda: embedding.project(self._levels(tile, quick(), monitor) if part else quick(), part),
             )
 
         return stack_levels(projected(False) + (projected(True) if deep else []))
@@ -42,5 +46,7 @@ class TileFeatures:
         self._encoders = self._encoders or FrozenEncoders(self.hardware, self.weights, monitor)
         return self._encoders
 
-    def _levels(self, tile: PlaneTile, deep: bool, monitor: Monitor) -> list[Tensor]:
-        return self.cache.get((tile.key, deep), lambda: self.encoders(monitor).levels(tile.pixels, deep, monitor))
+    def _levels(self, tile: PlaneTile, quick: list[Tensor] | None, monitor: Monitor) -> list[Tensor]:
+        return self.cache.get(
+            (tile.key, bool(quick)), lambda: self.encoders(monitor).levels(tile.pixels, quick, monitor)
+        )

@@ -81,10 +81,7 @@ class ScaledPlane:
         self.key = self._windows, self.zoom
         self.is_stained = is_stained(reference.contrast)
         # What the transformer sees depends on its windows, so a tile is a group of those that the whole plane has.
-        window, joined = (
-            _whole(min(side, WINDOW) / max(0.5, *self.zoom)),
-            max(1, (side - OVERLAP) // (WINDOW - OVERLAP)),
-        )
+        window, joined = (_whole(length / max(0.5, *self.zoom)) for length in (min(side, WINDOW), side))
         self.overlap = min(_whole(OVERLAP / min(self.zoom)), _whole(window / 3))
         padded = [-(-size // COARSEST) * COARSEST for size in self.shape]
         self.tiles = tiles.cut(padded, window, self.overlap, COARSEST, joined)

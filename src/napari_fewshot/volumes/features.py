@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from napari_fewshot.features.embedding import principal_axes
-from napari_fewshot.features.encoders import COARSEST, VOLUME_TOKENS
+from napari_fewshot.features.encoders import COARSEST, VOLUME_BLOCKS
 from napari_fewshot.planes.features import TileFeatures
 from napari_fewshot.progress import Monitor, Progress
 from napari_fewshot.volumes.grid import Grid, resize
@@ -62,7 +62,7 @@ class VolumeFeatures:
         shape = (slices, *(round(float(count)) * COARSEST for count in counts[1:]))
 
         def compute() -> list[Tensor]:
-            levels = self._encode(resize(scan.intensities, shape), "Finding the structures", monitor, convnet=False)
+            levels = self._encode(resize(scan.intensities, shape), "Finding the structures", monitor, stages=0)
             return [_standardised(torch.cat(levels, -1))]
 
         return self.frozen.cache.get((scan.key, shape), compute)[0]
@@ -87,11 +87,11 @@ class VolumeFeatures:
         levels["mind"] = _self_similarity(grey, fine)
         return Region(scan, block, fine, float(native.size[1]) / counts[0], levels)
 
-    def _encode(self, table: Tensor, stage: str, monitor: Monitor, convnet: bool = True) -> list[Tensor]:
+    def _encode(self, table: Tensor, stage: str, monitor: Monitor, stages: int = 3) -> list[Tensor]:
         encoders, parts = self.frozen.encoders(monitor), []
         for start in range(0, len(table), _BATCH):
             monitor.report(Progress(stage, start / len(table)))
-            maps = encoders.maps(table[start : start + _BATCH].permute(0, 3, 1, 2), monitor, convnet, VOLUME_TOKENS)
+            maps = encoders.maps(table[start : start + _BATCH].permute(0, 3, 1, 2), monitor, stages, VOLUME_BLOCKS)
             parts.append([level.permute(0, 2, 3, 1).cpu().float() for level in maps])
         return [torch.cat(level) for level in zip(*parts, strict=True)]
 
