@@ -9,7 +9,7 @@ from napari_fewshot.training.losses import cross_entropy_and_dice
 from napari_fewshot.training.muon import Muon
 
 
-def run(budget, validation_loss):
+def run(budget, validation_loss, **options):
     network, reports = torch.nn.Linear(1, 1, bias=False), []
     torch.nn.init.zeros_(network.weight)
     optimiser = torch.optim.SGD(network.parameters(), lr=0.1)
@@ -20,6 +20,7 @@ def run(budget, validation_loss):
         lambda: validation_loss(network.weight.item()),
         budget,
         Monitor(reports.append),
+        **options,
     )
     return network.weight.item(), summary, reports
 
@@ -29,6 +30,12 @@ def test_the_best_validation_state_is_kept():
     weight, summary, _ = run(Budget(steps=80), lambda weight: seen.append(weight) or abs(weight - 2))
     assert weight == min(seen, key=lambda value: abs(value - 2)) != seen[-1]
     assert summary.best_step < summary.steps == 80
+
+
+def test_a_later_state_is_kept_if_it_is_about_as_good_as_the_best():
+    losses = iter([2, 1, 1.5, 1.1, 1.15, 1.25, 1.3, 1.4])
+    summary = run(Budget(steps=80), lambda _: next(losses), tolerance=0.2)[1]
+    assert (summary.best_step, summary.validation_loss) == (50, 1.15)
 
 
 def test_seconds_end_training_and_count_down(monkeypatch):

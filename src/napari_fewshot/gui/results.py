@@ -108,20 +108,30 @@ class Results:
         return self.edited
 
     def show_objects(self, ids: np.ndarray) -> None:
-        layer = layers.Labels(self._source.spread(ids), opacity=0.6, **self._source.geometry())
+        if self._refill(OBJECTS, data := self._source.spread(ids)):
+            return
+        layer = layers.Labels(data, opacity=0.6, **self._source.geometry())
         self._replace(OBJECTS, layer)
         layer.events.paint.connect(lambda: self.hand_over(layer))
 
     def show_frame(self, corners: np.ndarray) -> Any:
         """Outline a rectangle, given in the image's pixels."""
         width = max(0.3, float(np.ptp(corners, axis=0).max()) / 100)
-        options = self._source.geometry() | {"edge_color": "white", "face_color": "transparent", "edge_width": width}
-        self._replace(FRAME, layers.Shapes([corners], shape_type="rectangle", **options))
+        options = self._source.geometry() | {"edge_color": "white", "face_color": "transparent"}
+        if not self._refill(FRAME, [corners]):
+            self._replace(FRAME, layers.Shapes([corners], shape_type="rectangle", **options))
+        self.layers[FRAME].edge_width = width
         return self.layers[FRAME]
 
     def remove(self, kind: str) -> None:
         if (layer := self.layers.pop(kind, None)) in self._viewer.layers:
             self._viewer.layers.remove(layer)
+
+    def _refill(self, kind: str, data: Any) -> bool:
+        """Use the old layer, if there is one, as napari takes a fifth of a second to add another."""
+        if is_present := self.layers.get(kind) in self._viewer.layers:
+            self.layers[kind].data, self.layers[kind].visible = data, True
+        return is_present
 
     def _replace(self, kind: str, layer: Any) -> None:
         self.remove(kind)

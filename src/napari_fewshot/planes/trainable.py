@@ -22,6 +22,7 @@ _RATE, _MUON_RATE, _DECAY = 3e-3, 0.03, 0.05
 _PRETRAINED_RATES = 2.5e-4, 7e-4
 # About as many points as an episode's support, so that the decoder meets the covariances that it knows.
 _INDUCING, _OBSERVED = 256, 1024
+_NOISE = 0.2  # of a validation loss on so little paint
 
 
 def by_supports(one: float, many: float, supports: int) -> float:
@@ -73,7 +74,7 @@ class TrainableUNet(Learner):
         monitor: Monitor,
     ) -> TrainingSummary:
         optimisers = optimisers_for(self.network, supports)
-        summary = train(self.network, optimisers, episode_loss, validation_loss, budget, monitor)
+        summary = train(self.network, optimisers, episode_loss, validation_loss, budget, monitor, tolerance=_NOISE)
         self.steps = summary.steps
         return summary
 

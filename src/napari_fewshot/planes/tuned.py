@@ -26,7 +26,7 @@ from napari_fewshot.training.losses import cross_entropy_and_dice
 _VALIDATED, _VALIDATED_SIDE = 3, 384  # patches
 # For one support and for many: the network's share of the vote, and what is added to its odds. That is a constant,
 # and a part of the amount by which objects fill more of the training crops than of the planes.
-_SHARES, _OFFSETS, _PRIOR_SHARES = (0.5, 0.7), (-0.6, 0.0), (0.0, 0.55)
+_SHARES, _OFFSETS, _PRIOR_SHARES = (0.5, 0.7), (-0.6, 0.3), (0.0, 0.8)
 _EARNING = 0.65, 0.85  # the Dice on the supports from which an untuned base has a vote, and a full one
 _BOUND = 4.0  # on the network's odds at an equal share, so that a GP made sure by new paint can always outvote it
 

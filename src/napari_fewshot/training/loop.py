@@ -68,13 +68,16 @@ def train(
     schedule: Callable[[float], float] = one_cycle,
     run: Run | None = None,
     validations: int = _VALIDATIONS,
+    tolerance: float = 0,
 ) -> TrainingSummary:
     """Train `network` and leave it in evaluation mode, in the state that validated best.
 
+    Of states whose losses differ by less than the share `tolerance`, the later counts as better.
     `run` is up to date whenever `monitor` hears of a step.
     """
     run, groups = run or Run(), [group for optimiser in optimisers for group in optimiser.param_groups]
     start, spent = time.perf_counter() - run.seconds, budget.spent(run.step, run.seconds)
+    lowest = run.best_loss
     network.train()
     while spent < 1:
         for group in groups:
@@ -95,7 +98,7 @@ def train(
             with torch.no_grad():
                 validated = validation_loss()
             network.train()
-            if validated <= run.best_loss:
+            if validated <= (lowest := min(lowest, validated)) * (1 + tolerance):
                 run.best_loss, run.best_step, run.best_state = validated, run.step, copy.deepcopy(network.state_dict())
         monitor.report(Progress(STAGE, spent, run.seconds * (1 - spent) / spent, value, validated))
     network.load_state_dict(run.best_state or network.state_dict())
