@@ -96,7 +96,7 @@ class Atlas:
         gp = regression.regress(
             self._posterior, regression.inputs(query, BETWEEN, grid, warp.of_cells(grid), self.extent.length)
         )
-        grid = query.grid(3)
+        grid = query.grid(2)
         places = (warp.of_cells(grid).flatten(0, 2) - box.centre) / box.size + 0.5
         cosines = self._prototypes.similarity(query.table(BETWEEN, grid).flatten(0, 2), places)
         return Votes(regression.with_background(labels), (cosines * _SHARPNESS).softmax(1).unflatten(0, grid.shape), gp)

@@ -15,7 +15,7 @@ from napari_fewshot.volumes.regression import Maps
 from napari_fewshot.volumes.scan import Extent, Scan, nearness
 
 _RECIPE: Recipe = {"meaning": 0.25, "shapes": 0.2, "parts": 0.1, "texture": 0.1, "edges": 0.1, "intensity": 0.5}
-_TOKENS, _SLICES = 18, 64
+_TOKENS, _SLICES = 18, (64, 64)
 _PAINT_REACH = 0.1  # how far a query's own paint outvotes the supports, as a share of the structures' length
 _SHAPE_SHARE, _REDRAWN_SHARE = 0.15, 0.5
 

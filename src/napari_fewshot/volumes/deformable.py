@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from napari_fewshot.progress import Monitor
@@ -13,7 +14,7 @@ from napari_fewshot.volumes.grid import Grid, resize
 COARSE: Recipe = {"meaning": 1, "shapes": 0.5, "parts": 0.3, "texture": 0.3, "intensity": 0.15}
 _MIDDLE: Recipe = {"meaning": 0.5, "shapes": 0.5, "texture": 0.4, "edges": 0.3, "mind": 1, "intensity": 0.2}
 _FINE: Recipe = {"edges": 0.3, "mind": 1, "intensity": 0.2, "contrast": 0.3}
-_POINTS, _FAR_WEIGHT = 30_000, 0.1
+_POINTS, _FAR_WEIGHT = 12_000, 0.1
 
 
 @dataclass(frozen=True)
@@ -29,9 +30,9 @@ class _Stage:
 
 
 _STAGES = (
-    _Stage(COARSE, 2, 1.0, 0.3, 25, 0.2),
-    _Stage(_MIDDLE, 4, 0.5, 0.2, 25, 0.1),
-    _Stage(_FINE, 8, 0.3, 0.1, 20, 0.05),
+    _Stage(COARSE, 2, 1.0, 0.3, 16, 0.25),
+    _Stage(_MIDDLE, 4, 0.5, 0.2, 16, 0.125),
+    _Stage(_FINE, 8, 0.3, 0.1, 16, 0.055),
 )
 
 
@@ -62,19 +63,21 @@ def deform(warp: Warp, support: Region, nearness: Tensor, query: Region, seed: i
     for stage in _STAGES:
         grid = query.grid(stage.cells_per_token)
         moving = support.table(stage.recipe, support.grid(stage.cells_per_token))
-        start = warp.affine.to_support(grid.points()).flatten(0, 2)
-        now = start + resize(shifts, grid.shape).flatten(0, 2)
-        weights = (support.fine.read(nearness, now)[:, 0] + _FAR_WEIGHT) * support.fine.covers(now) + 1e-9
+        now = Warp(warp.affine, field, shifts).of_cells(field)
+        weights = (support.fine.read(nearness, now) + _FAR_WEIGHT) * support.fine.covers(now)[..., None] + 1e-9
+        weights = resize(weights, grid.shape).flatten()
         chances = (weights * _POINTS / weights.sum()).clamp(max=1)
         rows = (torch.rand(len(chances), generator=generator) < chances).nonzero()[:, 0]
-        weights = (weights / chances)[rows]
-        fixed, start = unit_rows(query.table(stage.recipe, grid))[rows] * weights[:, None] / weights.sum(), start[rows]
+        weights, points = (weights / chances)[rows], grid.points().flatten(0, 2)[rows]
+        fixed = F.normalize(query.table(stage.recipe, grid).flatten(0, 2)[rows]) * weights[:, None] / weights.sum()
+        start, (corners, shares) = warp.affine.to_support(points), field.corners(points)
         momentum = energy = torch.zeros(())
         for step in range(stage.steps):
             monitor.check()
             with torch.enable_grad():
                 trial = shifts.clone().requires_grad_()
-                seen = support.fine.read(moving, start + resize(trial, grid.shape).flatten(0, 2).index_select(0, rows))
+                around = trial.flatten(0, 2).T.index_select(1, corners.flatten()).view(3, -1, 8)
+                seen = support.fine.read(moving, start + (around * shares).sum(2).T)
                 similarity = (seen * fixed).sum(1) @ seen.square().sum(1).clamp(min=1e-6).rsqrt()
                 strain = sum(3 * (trial.diff(dim=axis) / field.spacing[axis]).square().mean() for axis in range(3))
                 (slope,) = torch.autograd.grad(stage.stiffness * strain - similarity, trial)

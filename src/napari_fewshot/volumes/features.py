@@ -16,7 +16,9 @@ from napari_fewshot.volumes.grid import Grid, resize
 from napari_fewshot.volumes.scan import Block, Scan
 
 TOKENS = 14  # along a side of a slice
-_SLICES, _OVERVIEW_SLICES, _FINE_SLICES, _BATCH = 40, 16, 80, 4
+# The slices that the ConvNeXt and DINOv2 see. What things are changes slowly from one to the next.
+_SLICES = 40, 16
+_OVERVIEW_SLICES, _FINE_SLICES, _BATCH = 10, 80, 4
 # How many principal components each level keeps. They are the ConvNeXt's three, and DINOv2's early and late blocks.
 _COMPONENTS = {"edges": 12, "texture": 16, "parts": 16, "shapes": 24, "meaning": 32}
 
@@ -62,22 +64,28 @@ class VolumeFeatures:
         shape = (slices, *(round(float(count)) * COARSEST for count in counts[1:]))
 
         def compute() -> list[Tensor]:
-            levels = self._encode(resize(scan.intensities, shape), "Finding the structures", monitor, stages=0)
+            levels = self._encode(resize(scan.intensities, shape), "Finding the structures", monitor, deep=True)
             return [_standardised(torch.cat(levels, -1))]
 
         return self.frozen.cache.get((scan.key, shape), compute)[0]
 
-    def region(self, scan: Scan, block: Block, token: float, monitor: Monitor, slices: int = _SLICES) -> Region:
+    def region(
+        self, scan: Scan, block: Block, token: float, monitor: Monitor, slices: tuple[int, int] = _SLICES
+    ) -> Region:
         native = scan.grid_of(block)
         counts = (native.size[1:] / token).round().clamp(3, 3 * TOKENS).int().tolist()
-        shape = (min(native.shape[0], slices), *(count * COARSEST for count in counts))
+        shape = (min(native.shape[0], slices[0]), *(count * COARSEST for count in counts))
         fine = native.cut(list(map(min, native.shape, (_FINE_SLICES, shape[1] // 2, shape[2] // 2))))
 
         def compute() -> list[Tensor]:
-            *levels, middle, last = self._encode(scan.crop(block, shape), "Describing the scan", monitor)
-            return [_standardised(level) for level in (*levels, torch.cat([middle, last], -1))]
+            table, stage = scan.crop(block, shape), "Describing the scan"
+            levels = self._encode(table, stage, monitor, deep=False)
+            early, *late = self._encode(
+                resize(table, (min(shape[0], slices[1]), *shape[1:])), stage, monitor, deep=True
+            )
+            return [_standardised(level) for level in (*levels, early, torch.cat(late, -1))]
 
-        key = scan.key, tuple((span.start, span.stop) for span in block), shape
+        key = scan.key, tuple((span.start, span.stop) for span in block), shape, slices
         levels = dict(zip(_COMPONENTS, self.frozen.cache.get(key, compute), strict=True))
         pixels = scan.crop(block, fine.shape)
         grey, reach = pixels.mean(-1, keepdim=True), 3 * float(fine.spacing[1])
@@ -87,11 +95,12 @@ class VolumeFeatures:
         levels["mind"] = _self_similarity(grey, fine)
         return Region(scan, block, fine, float(native.size[1]) / counts[0], levels)
 
-    def _encode(self, table: Tensor, stage: str, monitor: Monitor, stages: int = 3) -> list[Tensor]:
+    def _encode(self, table: Tensor, stage: str, monitor: Monitor, deep: bool) -> list[Tensor]:
         encoders, parts = self.frozen.encoders(monitor), []
         for start in range(0, len(table), _BATCH):
-            monitor.report(Progress(stage, start / len(table)))
-            maps = encoders.maps(table[start : start + _BATCH].permute(0, 3, 1, 2), monitor, stages, VOLUME_BLOCKS)
+            monitor.report(Progress(stage, start / len(table) * deep))
+            batch = table[start : start + _BATCH].permute(0, 3, 1, 2)
+            maps = encoders.maps(batch, monitor, *(0, VOLUME_BLOCKS) if deep else (3, ()))
             parts.append([level.permute(0, 2, 3, 1).cpu().float() for level in maps])
         return [torch.cat(level) for level in zip(*parts, strict=True)]
 

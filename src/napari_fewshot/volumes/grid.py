@@ -45,18 +45,22 @@ class Grid:
 
     def read(self, table: Tensor, points: Tensor) -> Tensor:
         """Interpolate `table` at `points` (..., 3), differentiably in them. Beyond the box its faces go on."""
-        counts = torch.tensor(table.shape[:3])[:, None]
+        rows, weights = self.cut(table.shape).corners(points)
+        # On a CPU this is many times faster than grid_sample, which is not vectorised in 3D.
+        values = F.embedding_bag(rows, table.flatten(0, 2), per_sample_weights=weights, mode="sum")
+        return values.unflatten(0, points.shape[:-1])
+
+    def corners(self, points: Tensor) -> tuple[Tensor, Tensor]:
+        """The flat indices (N, 8) of the cells around each point, and their weights."""
+        counts = torch.tensor(self.shape)[:, None]
         places = ((points.reshape(-1, 3) - self.centre) / self.size + 0.5).T.contiguous() * counts - 0.5
         places = places.clamp(min=0).minimum(counts - 1.001)
         low = places.detach().floor()
         ends = torch.stack([1 + low - places, places - low], 1)
         weights = (ends[0][:, None, None] * ends[1][:, None] * ends[2]).flatten(0, 2).T.contiguous()
-        strides = torch.tensor([table.shape[1] * table.shape[2], table.shape[2], 1])
-        corners = (torch.cartesian_prod(*[torch.arange(2)] * 3) * strides).sum(1)
-        rows = (low.long() * strides[:, None]).sum(0)[:, None] + corners
-        # On a CPU this is many times faster than grid_sample, which is not vectorised in 3D.
-        values = F.embedding_bag(rows, table.flatten(0, 2), per_sample_weights=weights, mode="sum")
-        return values.unflatten(0, points.shape[:-1])
+        strides = torch.tensor([self.shape[1] * self.shape[2], self.shape[2], 1])
+        around = (torch.cartesian_prod(*[torch.arange(2)] * 3) * strides).sum(1)
+        return (low.long() * strides[:, None]).sum(0)[:, None] + around, weights
 
     def blur(self, table: Tensor, sigma: float) -> Tensor:
         """A Gaussian blur of `sigma` millimetres."""

@@ -3,6 +3,7 @@
 import numpy as np
 import torch
 
+from napari_fewshot.planes.views import resized
 from napari_fewshot.volumes.grid import resize
 from napari_fewshot.volumes.regression import Maps
 from napari_fewshot.volumes.scan import Block, Scan
@@ -20,12 +21,12 @@ def on_voxels(
     stored = np.zeros((2 * classes + 1, *scan.stored.shape), np.float32)
     upright = scan.stored.turn(stored, scan.geometry)
     count, *plane = scan.grid_of(block).shape
-    tables = [resize(table, (count, *table.shape[1:3])) for table in (maps.scores, maps.mean, maps.variance)]
+    tables = [resize(own, (count, *own.shape[1:3])).movedim(-1, 1) for own in (maps.scores, maps.mean, maps.variance)]
     for index, target in enumerate(upright[(slice(None), *block)].swapaxes(0, 1)):
-        scores, mean, variance = (resize(table[index : index + 1], (1, *plane))[0] for table in tables)
-        values = torch.cat([(scores * STEEPNESS).softmax(-1)[..., 1:], mean, variance], -1)
-        for row in (values.abs().amax((0, 1)) > _NEGLIGIBLE).index_fill(0, torch.tensor(-1), True).nonzero()[:, 0]:
-            target[int(row)] = values[..., row].numpy()
+        scores, mean, variance = (resized(table[index], plane) for table in tables)
+        values = torch.cat([(scores * STEEPNESS).softmax(0)[1:], mean, variance])
+        for row in (values.abs().amax((1, 2)) > _NEGLIGIBLE).index_fill(0, torch.tensor(-1), True).nonzero()[:, 0]:
+            target[int(row)] = values[row].numpy()
     if paint is not None:
         for index in np.flatnonzero((paint >= 0).any((1, 2))).tolist():
             own = paint[index] == np.arange(1, classes + 1)[:, None, None]

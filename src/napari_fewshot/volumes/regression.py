@@ -18,6 +18,7 @@ _PROCESS = GaussianProcess(length=1.0, noise=0.2)
 _REACH = 0.5  # the kernel's length in space, as a share of the structures' length
 _OBJECT_SHARE, _FAR_WEIGHT = 0.45, 0.03
 _OBSERVED_PER_INDUCING = 22
+_FAINT = 0.05
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,8 +55,16 @@ def attention(nearness: Tensor, grid: Grid) -> Tensor:
 
 
 def regress(posterior: Posterior, table: Tensor) -> Maps:
-    mean = posterior.mean(table)
+    mean = _mean(posterior, table)
     return Maps(with_background(mean), mean, posterior.variance(table[::2, ::2, ::2])[..., None])
+
+
+def _mean(posterior: Posterior, table: Tensor) -> Tensor:
+    """Most of a region is plain background, where a coarse look will do."""
+    mean = resize(posterior.mean(resize(table, [-(-count // 2) for count in table.shape[:3]])), table.shape)
+    if (near := mean.amax(-1) > _FAINT).any():
+        mean[near] = posterior.mean(table[near])
+    return mean
 
 
 def with_background(mean: Tensor) -> Tensor:
@@ -69,4 +78,4 @@ def redrawn(region: Region, scores: Tensor, length: float, seed: int) -> Tensor:
     nearness = (4 * grid.blur(1 - shares[..., :1], 0.15 * length)).clamp(0, 1)
     table = inputs(region, WITHIN, grid, grid.points(), length)
     posterior = condition(table, shares, attention(nearness, grid), 384, seed)
-    return resize(with_background(posterior.mean(table)), scores.shape)
+    return resize(with_background(_mean(posterior, table)), scores.shape)
