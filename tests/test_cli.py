@@ -109,6 +109,8 @@ def test_without_a_display_the_demo_writes_a_picture(fewshot, monkeypatch, capsy
     assert fewshot("demo") == 0
     assert "(IoU 0.9" in capsys.readouterr().out
     assert PIL.Image.open("demo.png").size == (768, 384)
+    assert fewshot("demo --out demo.tif") == 0
+    assert PIL.Image.open("demo.tif").mode == "RGB"
 
 
 def test_scans_select_volume_mode_and_keep_their_format(fewshot, patients, capsys, dice):

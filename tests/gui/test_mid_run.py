@@ -75,7 +75,7 @@ def test_closing_the_panel_stops_fine_tuning(painted):
 
 
 def test_cancel_and_failure_keep_the_model_and_say_why(painted, monkeypatch):
-    def out_of_memory(*args):
+    def out_of_memory(*args, **options):
         raise RuntimeError("CUDA out of memory.\nDetails")
 
     run = painted.panel.run

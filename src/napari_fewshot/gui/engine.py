@@ -1,6 +1,5 @@
 """What runs in the worker: the segmenter, kept in step with the panel through frozen requests."""
 
-import gc
 import uuid
 import warnings
 from collections.abc import Sequence
@@ -120,7 +119,9 @@ class Engine:
             self._settings, self._models = own, {}
         if request.mode not in self._models:
             send(Progress("Starting the model", 0))
-            segmenter = _imported_segmenter()(request.mode, device=own.device, weights=own.weights, seed=own.seed)
+            from napari_fewshot.segmenter import Segmenter  # torch takes seconds to import
+
+            segmenter = Segmenter(request.mode, device=own.device, weights=own.weights, seed=own.seed)
             self._models[request.mode] = _Model(segmenter)
         model = self._models[request.mode]
         segmenter, names = model.segmenter, model.names
@@ -137,18 +138,6 @@ class Engine:
             model.network = request.network
         segmenter.fit(progress=send, cancel=cancel)
         return segmenter
-
-
-def _imported_segmenter() -> type["Segmenter"]:
-    """torch takes seconds to import. Meanwhile, each search for garbage would freeze the window and find none."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        from napari_fewshot.segmenter import Segmenter
-    finally:
-        if was_enabled:
-            gc.enable()
-    return Segmenter
 
 
 def _send_volume(prediction: Prediction, pixels: Pixels, send: Send) -> Outcome:
