@@ -57,7 +57,7 @@ def test_another_pixel_size_is_rescaled(support, query, iou, zoom):
     model, image = learnt(*support, spacing=(1e-3, 1e-3)), rescale(query[0].astype(float), zoom, order=3)
     truth = resize(query[1], image.shape, order=0)
     scaled, unaware = (model.predict(image, spacing=size).labels for size in ((1e-3 / zoom,) * 2, None))
-    assert iou(scaled, truth) > max(0.8, iou(unaware, truth))
+    assert iou(scaled, truth) > max(0.8, iou(unaware, truth) + 0.02)
     with pytest.raises(FewShotError, match="check their calibration"):
         model.predict(image, spacing=(1, 1))
 

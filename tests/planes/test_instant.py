@@ -17,19 +17,19 @@ def test_objects_have_the_same_share_of_the_observations_with_any_number_of_supp
     assert (many == 2).sum() > 10
 
 
-def test_dinov2_is_left_out_only_where_the_supports_do_not_need_it(monkeypatch, iou):
+def test_features_are_left_out_only_where_the_supports_do_not_need_them(monkeypatch, iou):
     (image, labels), (query, truth) = ((own[0] for own in cells(planes=1, size=320, seed=seed)) for seed in (0, 1))
     asked, levels = [], FrozenEncoders.levels
     monkeypatch.setattr(FrozenEncoders, "levels", lambda *own: asked.append(own[2]) or levels(*own))
     # Half of an even field cannot be told from the other by its texture.
-    for mask, is_needed in ((labels > 0, False), (np.indices(labels.shape)[0] % 128 < 40, True)):
+    for mask, last in ((labels > 0, 0), (labels, 1), (np.indices(labels.shape)[0] % 128 < 40, 2)):
         model = Segmenter(device="cpu")
         model.add_support(image, mask)
         model.fit()
         asked.clear()
         found = model.predict(query).labels
-        assert any(asked) == is_needed
-        assert is_needed or iou(found, truth > 0) > 0.9
+        assert max(asked) == last
+        assert last == 2 or iou(found, truth if last else truth > 0) > 0.9
 
 
 def test_a_dim_object_keeps_its_size_and_a_faint_patch_is_none():

@@ -11,7 +11,7 @@ def test_risk_ranks_and_counts_the_wrong_pixels(model, query):
     wrong, risk = result.labels != query[1], result.error_risk
     assert (risk.shape, risk.dtype) == (image.shape, np.float32)
     assert roc_auc_score(wrong.ravel(), risk.ravel()) > 0.95
-    assert 1 / 2 < risk.sum() / wrong.sum() < 4  # generated cells are easier than those of the fit
+    assert 1 / 3 < risk.sum() / wrong.sum() < 3
 
 
 def test_a_threshold_against_the_odds_has_a_high_risk(model, query):

@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from napari_fewshot.features.encoders import QUICK_LEVELS
+from napari_fewshot.features.encoders import PARTS
 from napari_fewshot.linalg import dot_rows
 
 _SAMPLES = 8192
@@ -28,15 +28,16 @@ class Embedding:
         samples = [[_sample(level, share, generator) for level in levels] for levels in tiles]
         self._maps = [_principal_map(torch.cat(level), 1 / len(samples[0])) for level in zip(*samples, strict=True)]
 
-    def project(self, levels: list[Tensor], deep: bool) -> list[Tensor]:
-        """Compress each of the quick or the `deep` levels (h, w, D) on its own grid."""
-        maps = self._maps[QUICK_LEVELS:] if deep else self._maps[:QUICK_LEVELS]
+    def project(self, levels: list[Tensor], part: int) -> list[Tensor]:
+        """Compress each of the levels (h, w, D) of one of the `PARTS` on its own grid."""
+        maps = self._maps[PARTS[part]]
         return [dot_rows(level - mean, matrix) for level, (mean, matrix) in zip(levels, maps, strict=True)]
 
     @property
-    def quick(self) -> tuple[int, float]:
-        """How many of the features the quick levels have, and their share of the variance."""
-        return sum(len(matrix) for _, matrix in self._maps[:QUICK_LEVELS]), QUICK_LEVELS / len(self._maps)
+    def quick(self) -> list[tuple[int, float]]:
+        """For each part but the last: how many features there are up to its end, and their share of the variance."""
+        ends = [part.stop for part in PARTS[:-1]]
+        return [(sum(len(matrix) for _, matrix in self._maps[:end]), end / len(self._maps)) for end in ends]
 
 
 def stack_levels(levels: list[Tensor]) -> Tensor:

@@ -19,7 +19,8 @@ TRANSFORMER = "vit_small_patch14_reg4_dinov2.lvd142m"
 FINEST, COARSEST = 4, 16  # pixels per cell in the finest and coarsest levels
 # The last two blocks tell organs apart, but add too little in microscopy for their time.
 VOLUME_BLOCKS, _PLANE_BLOCKS = (5, 8, 11), (5, 7, 9)
-QUICK_LEVELS = 3
+# A plane's levels come in parts of rising cost: the pixels and two ConvNeXt stages, its third stage, and DINOv2.
+PARTS = slice(0, 3), slice(3, 4), slice(4, 7)
 _PATCH = 14
 WINDOW, OVERLAP = 512, 64  # in pixels: attention costs the square of a window's area
 
@@ -67,16 +68,18 @@ class FrozenEncoders:
                 if isinstance(module, Mlp):
                     module.act = _InPlaceGELU()
 
-    def levels(self, pixels: Tensor, quick: list[Tensor] | None, monitor: Monitor) -> list[Tensor]:
-        """Feature maps (h, w, D) of a tile (C, H, W), finest first: the quick ones or, given these, the deep ones.
+    def levels(self, pixels: Tensor, part: int, first: list[Tensor], monitor: Monitor) -> list[Tensor]:
+        """Feature maps (h, w, D) of a tile (C, H, W), finest first, for one of the `PARTS`.
 
-        H and W are multiples of `COARSEST`.
+        The second part needs the `first`. H and W are multiples of `COARSEST`.
         """
         pixels = pixels.to(self._hardware.device)[None]
-        if quick is None:
+        if part == 0:
             maps = [F.pixel_unshuffle(F.avg_pool2d(pixels, 2), FINEST // 2), *self.maps(pixels, monitor, 2, ())]
+        elif part == 1:
+            maps = [self._stages[2](first[-1][None].permute(0, 3, 1, 2))]
         else:
-            maps = [self._stages[2](quick[-1][None].permute(0, 3, 1, 2)), *self.maps(pixels, monitor, 0, _PLANE_BLOCKS)]
+            maps = self.maps(pixels, monitor, 0, _PLANE_BLOCKS)
         return [level[0].permute(1, 2, 0).contiguous() for level in maps]
 
     def maps(self, pixels: Tensor, monitor: Monitor, stages: int, blocks: tuple[int, ...]) -> list[Tensor]:

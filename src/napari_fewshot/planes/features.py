@@ -1,5 +1,6 @@
 """The frozen features of tiles, each computed once while it fits in the cache."""
 
+from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 
@@ -9,7 +10,7 @@ from torch import Tensor
 from napari_fewshot.device import Hardware
 from napari_fewshot.features.cache import FeatureCache
 from napari_fewshot.features.embedding import Embedding, stack_levels
-from napari_fewshot.features.encoders import FrozenEncoders
+from napari_fewshot.features.encoders import PARTS, FrozenEncoders
 from napari_fewshot.planes.plane import PaintedTile, PlaneTile
 from napari_fewshot.progress import Monitor, Progress
 
@@ -24,29 +25,32 @@ class TileFeatures:
     def learn_embedding(self, tiles: list[PaintedTile], seed: int, monitor: Monitor) -> Embedding:
         def levels(index: int) -> list[Tensor]:
             monitor.report(Progress("Reading the supports", index / len(tiles)))
-            quick = self._levels(tiles[index], None, monitor)
-            return quick + self._levels(tiles[index], quick, monitor)
+            of_part = self._levels(tiles[index], monitor)
+            return [level for part in range(len(PARTS)) for level in of_part(part)]
 
         return Embedding(map(levels, range(len(tiles))), len(tiles), torch.Generator().manual_seed(seed))
 
-    def grid(self, tile: PlaneTile, embedding: Embedding, monitor: Monitor, deep: bool = True) -> Tensor:
-        """The quick levels, and perhaps the `deep` ones, on the finest grid, as (h, w, D)."""
-        quick = cache(lambda: self._levels(tile, None, monitor))
+    def grid(self, tile: PlaneTile, embedding: Embedding, monitor: Monitor, parts: int = len(PARTS)) -> Tensor:
+        """The levels of so many `parts` on the finest grid, as (h, w, D)."""
+        of_part = self._levels(tile, monitor)
 
-        def projected(part: bool) -> list[Tensor]:
+        def projected(part: int) -> list[Tensor]:
             monitor.check()
-            return self.cache.get(
-                (tile.key, part, embedding),
-                lambda: embedding.project(self._levels(tile, quick(), monitor) if part else quick(), part),
-            )
+            return self.cache.get((tile.key, part, embedding), lambda: embedding.project(of_part(part), part))
 
-        return stack_levels(projected(False) + (projected(True) if deep else []))
+        return stack_levels([level for part in range(parts) for level in projected(part)])
 
     def encoders(self, monitor: Monitor) -> FrozenEncoders:
         self._encoders = self._encoders or FrozenEncoders(self.hardware, self.weights, monitor)
         return self._encoders
 
-    def _levels(self, tile: PlaneTile, quick: list[Tensor] | None, monitor: Monitor) -> list[Tensor]:
-        return self.cache.get(
-            (tile.key, bool(quick)), lambda: self.encoders(monitor).levels(tile.pixels, quick, monitor)
-        )
+    def _levels(self, tile: PlaneTile, monitor: Monitor) -> Callable[[int], list[Tensor]]:
+        """Gives a part's levels. The first is computed once, even if the cache keeps nothing."""
+
+        def computed(part: int, before: Callable[[], list[Tensor]] = list) -> list[Tensor]:
+            return self.cache.get(
+                (tile.key, part), lambda: self.encoders(monitor).levels(tile.pixels, part, before(), monitor)
+            )
+
+        first = cache(lambda: computed(0))
+        return lambda part: computed(part, first) if part else first()

@@ -17,24 +17,24 @@ _PROCESS = GaussianProcess(length=1.0, noise=0.2)
 _OBSERVED, _GUESSED = 16_000, 3000
 # Inducing points for complete masks. Scribbles and the quick levels need fewer, but more with each tile and class.
 _INDUCING, _FEWEST, _FEW = 896, 320, 640
-_QUICK_LENGTH = 1.4  # fine features alone need a longer kernel to reach unpainted objects
+_QUICK_LENGTHS = 1.4, 1.0  # fine features alone need a longer kernel to reach unpainted objects
 _LEAST_OF_A_CLASS = 32
 _STROKE_EDGE, _STROKE_DOUBT = 0.3, 0.05
 _PROBED, _SQUARE = 6000, 32  # cells, and the side of a chessboard's squares in cells
-_AGREEMENT, _STROKE_AGREEMENT = 0.95, 0.88  # IoUs: GPs that have seen no border draw it less alike
+_AGREEMENT, _STROKE_AGREEMENT = 0.93, 0.88  # IoUs: GPs that have seen no border draw it less alike
 
 
 class InstantModel:
     """A posterior over each class's share of the pixels, given `tiles` whose cells `embed` places in feature space.
 
-    `quick` is the number of the first features that cost little, and their share of the variance.
+    Each of `quick` is a number of the first features, which cost little, and their share of the variance.
     """
 
     def __init__(
         self,
         tiles: list[PaintedTile],
         embed: Callable[[PaintedTile], Tensor],
-        quick: tuple[int, float],
+        quick: list[tuple[int, float]],
         classes: int,
         seed: int,
     ) -> None:
@@ -62,9 +62,8 @@ class InstantModel:
         self.full = self._regression(None, self._few if scribbled else _INDUCING)
 
     @cached_property
-    def quick(self) -> Regression | None:
-        """A GP on the quick features alone, if it finds the same objects where neither has seen the paint."""
-        count, length = self._quick[0], _QUICK_LENGTH * self._quick[1] ** 0.5
+    def quick(self) -> tuple[Regression, int] | None:
+        """A GP on the fewest parts of the features that find the same objects as all, away from the paint."""
         halves = [own[is_learnt] for own, (is_learnt, _) in zip(self._painted, self._trials, strict=True)]
         if not len(tried := torch.cat([points for _, points in self._trials])) or not any(map(len, halves)):
             return None
@@ -76,11 +75,13 @@ class InstantModel:
             means = condition(replace(_PROCESS, length=length), groups, 256, generator).mean(tried[:, :features])
             return means.unflatten(1, (self._classes, -1)) > 0.45
 
-        one, other = found(tried.shape[1], 1), found(count, length)
-        both, either = (one & other).sum((0, 2)), (one | other).sum((0, 2))
-        if (both < self._agreement * either).any() or either.min() < _LEAST_OF_A_CLASS * BLOCK**2:
-            return None
-        return self._regression(count, self._few, length)
+        usual = found(tried.shape[1], 1)
+        for parts, ((count, share), factor) in enumerate(zip(self._quick, _QUICK_LENGTHS, strict=True), 1):
+            own = found(count, length := factor * share**0.5)
+            both, either = (usual & own).sum((0, 2)), (usual | own).sum((0, 2))
+            if (both >= self._agreement * either).all() and either.min() >= _LEAST_OF_A_CLASS * BLOCK**2:
+                return self._regression(count, self._few, length), parts
+        return None
 
     def _regression(self, features: int | None, inducing: int, length: float = 1) -> Regression:
         generator, process = torch.Generator().manual_seed(self._seed), replace(_PROCESS, length=length)

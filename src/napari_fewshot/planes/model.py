@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from napari_fewshot.features.embedding import Embedding
+from napari_fewshot.features.encoders import PARTS
 from napari_fewshot.gp import Posterior
 from napari_fewshot.io.project import Base
 from napari_fewshot.labels import UNKNOWN
@@ -81,8 +82,8 @@ class PlaneModel(TiledModel):
     def opinion(self, fit: _Fit, tile: PlaneTile, monitor: Monitor) -> tuple[Tensor, Tensor, Tensor]:
         # A support has all its features already, and a stroke should not wait for a second GP.
         quick = None if any(tile.key == own.key for own in fit.painting.tiles) else fit.instant.quick
-        grid, classes = self.features.grid(tile, fit.embedding, monitor, deep=not quick), fit.painting.classes
-        odds, mean, variance = (quick or fit.instant.full).maps(grid)
+        (regression, parts), classes = quick or (fit.instant.full, len(PARTS)), fit.painting.classes
+        odds, mean, variance = regression.maps(self.features.grid(tile, fit.embedding, monitor, parts))
         if fit.voter and fit.voter[0].share:
             network, posterior = fit.voter
             for value, vote in zip(network.classes, network.log_odds(tile, posterior, monitor), strict=True):
