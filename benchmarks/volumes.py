@@ -14,6 +14,7 @@ from napari_fewshot import Segmenter
 from napari_fewshot.io import read_labels
 from napari_fewshot.volumes.atlas import Atlas
 from napari_fewshot.volumes.output import on_voxels
+from napari_fewshot.volumes.regression import with_background
 
 
 def parts(data, case):
@@ -29,7 +30,11 @@ def parts(data, case):
             result = segmenter.predict(data / image)
         (region, votes), truth = seen, read_labels(data / labels).data
         row = {"quality": result.alignments[0].quality, "together": dice(result.labels, truth)}
-        for name, scores in {"labels": votes.labels, "prototypes": votes.prototypes, "gp": votes.gp.scores}.items():
+        for name, scores in {
+            "labels": with_background(votes.labels),
+            "prototypes": votes.prototypes,
+            "gp": votes.gp.scores,
+        }.items():
             alone = on_voxels(region.scan, region.block, replace(votes.gp, scores=scores), None)[0]
             row[name] = dice(replace(result, probability=alone).labels, truth)
         yield row

@@ -24,9 +24,12 @@ def remembering_encoders():
             super().__init__(*arguments)
             self.seen = FeatureCache(2**31)
 
-        def maps(self, pixels, monitor, *which):
-            compute = partial(super().maps, pixels, monitor, *which)
-            return self.seen.get((digest(pixels.cpu().numpy()), which), compute)
+        def stages(self, pixels, count):
+            return self.seen.get((digest(pixels.cpu().numpy()), count), partial(super().stages, pixels, count))
+
+        def blocks(self, pixels, blocks, monitor):
+            compute = partial(super().blocks, pixels, blocks, monitor)
+            return self.seen.get((digest(pixels.cpu().numpy()), blocks), compute)
 
     def make(hardware, *arguments):
         if hardware not in made:

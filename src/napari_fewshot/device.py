@@ -16,6 +16,12 @@ class Hardware:
     device: torch.device
     dtype: torch.dtype
 
+    @property
+    def prefers_integers(self) -> bool:
+        """An x86 processor without bfloat16 multiplies 8-bit integers at least twice as fast as float32."""
+        is_x86 = torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512") and torch.backends.mkldnn.is_available()
+        return self.device.type == "cpu" and self.dtype == torch.float32 and is_x86
+
     def mixed_precision(self) -> AbstractContextManager[object]:
         """Autocast to `dtype`, for networks that keep float32 weights."""
         if self.dtype == torch.float32:

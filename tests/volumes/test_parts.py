@@ -10,6 +10,8 @@ from napari_fewshot.examples import Example
 from napari_fewshot.geometry import Geometry
 from napari_fewshot.phantom import patient
 from napari_fewshot.volumes.answer import Answer
+from napari_fewshot.volumes.cells import Cells
+from napari_fewshot.volumes.deformable import strain_slope
 from napari_fewshot.volumes.grid import Grid
 from napari_fewshot.volumes.prototypes import WINDOWS, LocalPrototypes
 from napari_fewshot.volumes.regression import Maps
@@ -25,10 +27,30 @@ def test_reading_a_table_equals_grid_sample_with_its_gradient():
     points = (grid.centre + (torch.rand(200, 3) - 0.5) * grid.size * 1.2).requires_grad_()
     unit = ((points - grid.centre) / grid.size * 2).flip(1)[None, None, None]
     expected = F.grid_sample(table.movedim(-1, 0)[None], unit, padding_mode="border", align_corners=False)[0, :, 0, 0].T
-    values = grid.read(table, points)
-    torch.testing.assert_close(values, expected, atol=3e-3, rtol=0)
-    slopes = [torch.autograd.grad(own.sum(), points)[0] for own in (values, expected)]
-    assert torch.isclose(*slopes, atol=3e-3).float().mean() > 0.99  # all but at the very last cell's middle
+    torch.testing.assert_close(grid.read(table, points.detach()), expected, atol=3e-3, rtol=0)
+    features = F.normalize(torch.randn(200, 3))
+    cosines, slopes = grid.likeness(table, points.detach(), features)
+    torch.testing.assert_close(cosines, wanted := F.cosine_similarity(expected, features), atol=3e-3, rtol=0)
+    (gradient,) = torch.autograd.grad(wanted.sum(), points)
+    assert gradient.abs().mean() > 0.01
+    assert torch.isclose(slopes, gradient, atol=1e-3).float().mean() > 0.99  # all but at the very last cell's middle
+
+
+@pytest.mark.parametrize("values", [1, 3, 20])
+def test_a_table_is_the_same_whether_it_is_enlarged_or_read_cell_by_cell(values):
+    torch.manual_seed(0)
+    cells = Cells((5, 9, 8), [torch.rand(3, 4, 8, values), torch.rand(5, 9, 8, 2)])
+    rows = torch.randperm(360)[:100]
+    torch.testing.assert_close(cells.at(rows), cells.table().flatten(0, 2)[rows], atol=3e-3, rtol=0)
+
+
+def test_the_slope_of_strain_is_its_gradient():
+    field, shifts = (
+        Grid(torch.zeros(3), torch.tensor([10.0, 20, 40]), (4, 5, 6)),
+        torch.rand(4, 5, 6, 3).requires_grad_(),
+    )
+    strain = sum(3 * (shifts.diff(dim=axis) / field.spacing[axis]).square().mean() for axis in range(3))
+    torch.testing.assert_close(strain_slope(shifts.detach(), field), torch.autograd.grad(strain, shifts)[0])
 
 
 def test_prototypes_follow_the_papers_equations():

@@ -6,11 +6,11 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
-from timm.layers import Mlp
 from torch import Tensor, nn
 
 from napari_fewshot import tiles
 from napari_fewshot.device import Hardware
+from napari_fewshot.features.quicker import quicken
 from napari_fewshot.features.weights import pretrained
 from napari_fewshot.progress import Monitor
 
@@ -45,14 +45,6 @@ def as_photograph(pixels: Tensor) -> Tensor:
     return ((as_colours(pixels) - mean) / std).contiguous(memory_format=torch.channels_last)
 
 
-class _InPlaceGELU(nn.Module):
-    """On a CPU, this takes a third of the time: it needs no fresh memory, and sees that the values are contiguous."""
-
-    def forward(self, x: Tensor) -> Tensor:
-        torch.ops.aten.gelu_(x.movedim(1, -1) if x.ndim == 4 else x)
-        return x
-
-
 class FrozenEncoders:
     """The pixels themselves, a small ConvNeXt for edges and texture, and DINOv2 for what things are."""
 
@@ -63,10 +55,7 @@ class FrozenEncoders:
         self._stages = nn.Sequential(*first), second, third
         self._transformer: Any = pretrained(TRANSFORMER, folder, monitor, dynamic_img_size=True)
         for network in (convnet, self._transformer):
-            network.eval().requires_grad_(False).to(hardware.device, hardware.dtype)
-            for module in list(network.modules()):
-                if isinstance(module, Mlp):
-                    module.act = _InPlaceGELU()
+            quicken(network.eval().requires_grad_(False).to(hardware.device, hardware.dtype), hardware)
 
     def levels(self, pixels: Tensor, part: int, first: list[Tensor], monitor: Monitor) -> list[Tensor]:
         """Feature maps (h, w, D) of a tile (C, H, W), finest first, for one of the `PARTS`.
@@ -75,23 +64,21 @@ class FrozenEncoders:
         """
         pixels = pixels.to(self._hardware.device)[None]
         if part == 0:
-            maps = [F.pixel_unshuffle(F.avg_pool2d(pixels, 2), FINEST // 2), *self.maps(pixels, monitor, 2, ())]
+            maps = [F.pixel_unshuffle(F.avg_pool2d(pixels, 2), FINEST // 2), *self.stages(pixels, 2)]
         elif part == 1:
             maps = [self._stages[2](first[-1][None].permute(0, 3, 1, 2))]
         else:
-            maps = self.maps(pixels, monitor, 0, _PLANE_BLOCKS)
+            maps = self.blocks(pixels, _PLANE_BLOCKS, monitor)
         return [level[0].permute(1, 2, 0).contiguous() for level in maps]
 
-    def maps(self, pixels: Tensor, monitor: Monitor, stages: int, blocks: tuple[int, ...]) -> list[Tensor]:
-        """The levels (B, D, h, w) of a batch (B, C, H, W): of the ConvNeXt's first `stages`, then of the `blocks`."""
-        photograph = as_photograph(pixels.to(self._hardware.device))
-        level = photograph.to(self._hardware.dtype)
-        maps = [level := stage(level) for stage in self._stages[:stages]]
-        if blocks:
-            maps += self._tokens(photograph, blocks, monitor).unflatten(0, (len(pixels), -1)).chunk(len(blocks), 1)
-        return maps
+    def stages(self, pixels: Tensor, count: int) -> list[Tensor]:
+        """The levels (B, D, h, w) of the ConvNeXt's first stages, for a batch (B, C, H, W)."""
+        level = as_photograph(pixels.to(self._hardware.device)).to(self._hardware.dtype)
+        return [level := stage(level) for stage in self._stages[:count]]
 
-    def _tokens(self, photograph: Tensor, blocks: tuple[int, ...], monitor: Monitor) -> Tensor:
+    def blocks(self, pixels: Tensor, blocks: tuple[int, ...], monitor: Monitor) -> list[Tensor]:
+        """The same for some of DINOv2's `blocks`."""
+        photograph = as_photograph(pixels.to(self._hardware.device))
         grid = (photograph.shape[2] // COARSEST, photograph.shape[3] // COARSEST)
         resized = F.interpolate(photograph, (grid[0] * _PATCH, grid[1] * _PATCH), mode="bilinear")
 
@@ -103,4 +90,5 @@ class FrozenEncoders:
             return torch.cat(self._transformer.forward_intermediates(part, list(blocks), **options), 1).flatten(0, 1)
 
         overlap = OVERLAP // COARSEST
-        return tiles.blend(attend, tiles.cut(grid, WINDOW // COARSEST, overlap), overlap).to(self._hardware.dtype)
+        tokens = tiles.blend(attend, tiles.cut(grid, WINDOW // COARSEST, overlap), overlap).to(self._hardware.dtype)
+        return list(tokens.unflatten(0, (len(pixels), -1)).chunk(len(blocks), 1))

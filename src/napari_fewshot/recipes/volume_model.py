@@ -20,6 +20,7 @@ from napari_fewshot.recipes.prototype_net import PrototypeNet, Seen
 from napari_fewshot.recipes.volume_course import TUNING_RATE, Subject, VolumeCourse, box_of, on_box, one_hot, one_way
 from napari_fewshot.training.loop import Budget, TrainingSummary
 from napari_fewshot.volumes import regression
+from napari_fewshot.volumes.cells import Cells
 from napari_fewshot.volumes.grid import resize
 from napari_fewshot.volumes.output import STEEPNESS, on_voxels
 from napari_fewshot.volumes.scan import Scan
@@ -63,7 +64,7 @@ class PrototypeModel(BaseModel):
             raise FewShotError("No structure of the supports shows on the base's grid: are they of its anatomy?")
         shares = torch.cat([halved(one_hot(subject.labels, len(classes) + 1)) for subject, _ in subjects])
         table, known = torch.cat([self._inputs(seen) for _, seen in subjects]), shares.sum(-1, keepdim=True)
-        posterior = regression.condition(table, shares / known.clamp(min=1e-6), known, _INDUCING, self.seed)
+        posterior = regression.condition(Cells.of(table), shares / known.clamp(min=1e-6), known, _INDUCING, self.seed)
         self._fit = _Fit(supports, classes, network, subjects, posterior)
         return self._fit
 
@@ -84,7 +85,7 @@ class PrototypeModel(BaseModel):
         scan = Scan(voxels, geometry, normal)
         seen = self._look(fit.network, on_box(scan, box))
         odds = self._odds(fit, seen if align else replace(seen, matrix=None), align, monitor).cpu()
-        maps = regression.regress(fit.posterior, self._inputs(seen))
+        maps = regression.regress(fit.posterior, Cells.of(self._inputs(seen)))
         # From the box to the part of the scan that it covers, on cells of about the same size.
         block = scan.block(box.centre, box.size)
         grid = scan.grid_of(block)

@@ -77,13 +77,15 @@ def refine(marks: Landmarks, grid: Grid, table: Tensor, starts: list[Affine], st
     shapes = torch.stack([start.shape for start in starts]).requires_grad_()
     places = torch.stack([start.place / length for start in starts]).requires_grad_()
     rotations = torch.stack([start.rotation for start in starts])
+    features = marks.features.repeat(len(starts), 1)
     optimiser = torch.optim.Adam([shapes, places], betas=(0.8, 0.95))
     for step in range(_STEPS):
         optimiser.param_groups[0]["lr"] = _RATE * (1 - step / _STEPS)
         with torch.enable_grad():
             points = marks.offsets @ (shapes @ rotations) + places[:, None] * length
             weights = grid.covers(points.detach()) * marks.weights
-            cosines = (F.normalize(grid.read(table, points), dim=-1) * marks.features).sum(-1)
+            values, slopes = grid.likeness(table, points.detach().flatten(0, 1), features)
+            cosines = values.view_as(weights) + ((points - points.detach()) * slopes.view_as(points)).sum(2)
             zooms = shapes.diagonal(dim1=1, dim2=2).mean(1)
             distortion = (shapes - zooms[:, None, None] * eye).square().sum((1, 2))
             # Structures may leave the field of view, but at a price.

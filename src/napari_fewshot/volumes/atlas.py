@@ -10,7 +10,7 @@ from napari_fewshot.progress import Monitor
 from napari_fewshot.volumes import affine, deformable, regression
 from napari_fewshot.volumes.affine import Affine, Landmarks
 from napari_fewshot.volumes.deformable import COARSE, Warp
-from napari_fewshot.volumes.features import TOKENS, Region, VolumeFeatures, leading_axes, token_size
+from napari_fewshot.volumes.features import TOKENS, Overview, Region, VolumeFeatures, fills, leading_axes, token_size
 from napari_fewshot.volumes.grid import Grid, resize
 from napari_fewshot.volumes.prototypes import LocalPrototypes
 from napari_fewshot.volumes.regression import BETWEEN, CELLS_PER_TOKEN, Maps
@@ -23,7 +23,7 @@ _LEAST_TILT = 0.1  # radians between two scans' axes, from which their headers' 
 
 @dataclass(frozen=True, eq=False)
 class Votes:
-    """What each part of the method says, as tables of scores for the background and each class."""
+    """What each part of the method says, as tables of scores for each class and, but in `labels`, the background."""
 
     labels: Tensor
     prototypes: Tensor
@@ -40,33 +40,35 @@ class Atlas:
         self.extent = extent = Extent.of(scan, positions > 0)
         inside = torch.from_numpy(positions > 0)[..., None]
 
-        overview = features.overview(scan, scan.field_of_view / TOKENS, monitor)
-        near = nearness(inside, scan.grid.cut(overview.shape), 0.25 * extent.length)
-        self._overview_axes = leading_axes(overview, 32, near + 0.1)
-        self._overview = Landmarks.of(extent, scan.grid, overview @ self._overview_axes, near, 800)
-
         block = scan.block(extent.centre, extent.with_margin)
-        region = features.region(scan, block, token_size(scan, block), monitor)
+        self._is_wide = fills(scan, block)
+        table = (overview := self.overview_of(scan, monitor)).table
+        near = nearness(inside, scan.grid.cut(table.shape), 0.25 * extent.length)
+        self._overview_axes = leading_axes(table, 32, near + 0.1)
+        self._overview = Landmarks.of(extent, scan.grid, table @ self._overview_axes, near, 800)
+
+        region = features.region(scan, block, token_size(scan, block), monitor, overview)
+        block = region.block
         self.axes = region.learn_axes()
         self.region = region = region.projected(self.axes)
         self._nearness = nearness(inside[block], region.grid(1.5), 0.2 * extent.length)
         self._landmarks = Landmarks.of(
-            extent, region.fine, region.table(COARSE, region.grid(1.5)), self._nearness, 4000
+            extent, region.fine, region.table(COARSE, region.grid(1.5)), self._nearness, 1500
         )
 
         shares = class_shares(positions[block], classes, region.fine)
         self.sizes = (shares[..., 1:].sum((0, 1, 2)) * region.fine.spacing.prod()) ** (1 / 3)
         self.shares = softened(shares, region.fine, self.sizes)
         grid = region.grid(CELLS_PER_TOKEN)
-        table = regression.inputs(region, BETWEEN, grid, grid.points(), extent.length)
+        cells = regression.inputs(region, BETWEEN, grid, grid.points(), extent.length)
         weights = regression.attention(self._nearness, grid)
-        self._posterior = regression.condition(table, resize(shares, grid.shape), weights, 512, seed)
+        self._posterior = regression.condition(cells, resize(shares, grid.shape), weights, 512, seed)
         grid = region.grid(3)
         self._prototypes = LocalPrototypes(region.table(BETWEEN, grid), resize(shares, grid.shape))
 
     def locate(self, query: Scan, monitor: Monitor) -> Affine:
         """Find the structures anywhere in `query`."""
-        table = self._overview_of(query, 1, monitor)
+        table = self.overview_of(query, monitor).table @ self._overview_axes
         tilt = torch.tensor(self.scan.geometry.directions @ query.geometry.directions.T, dtype=torch.float32)
         starts = [Affine.centred(self.extent.centre)]
         for rotation in [torch.eye(3), tilt][: 1 + bool((tilt - torch.eye(3)).abs().max() > _LEAST_TILT)]:
@@ -75,12 +77,12 @@ class Atlas:
 
     def locate_at(self, zoom: float, query: Scan, monitor: Monitor) -> Affine:
         """Find the structures in `query`, given that they are `zoom` times as large there."""
-        return affine.search(self._overview, query.grid, self._overview_of(query, zoom, monitor), torch.eye(3), [zoom])[
-            0
-        ]
+        table = self.overview_of(query, monitor, zoom).table @ self._overview_axes
+        return affine.search(self._overview, query.grid, table, torch.eye(3), [zoom])[0]
 
-    def _overview_of(self, query: Scan, zoom: float, monitor: Monitor) -> Tensor:
-        return self._features.overview(query, zoom * self.scan.field_of_view / TOKENS, monitor) @ self._overview_axes
+    def overview_of(self, scan: Scan, monitor: Monitor, zoom: float = 1) -> Overview:
+        token = zoom * self.scan.field_of_view / TOKENS
+        return self._features.overview(scan, token, self._is_wide and zoom == 1, monitor)
 
     def align(self, query: Region, start: Affine, monitor: Monitor) -> Warp:
         closer = affine.refine(self._landmarks, query.fine, query.table(COARSE, query.grid(1.5)), [start], 0.15)
@@ -92,14 +94,14 @@ class Atlas:
     def vote(self, query: Region, warp: Warp) -> Votes:
         box, grid = self.region.fine, query.grid(CELLS_PER_TOKEN)
         points = warp.of_cells(query.fine)
-        labels = box.read(self.shares, points) * box.covers(points)[..., None].ceil()
+        labels = box.read(self.shares, points).mul_(box.covers(points)[..., None].ceil())
         gp = regression.regress(
             self._posterior, regression.inputs(query, BETWEEN, grid, warp.of_cells(grid), self.extent.length)
         )
         grid = query.grid(2)
         places = (warp.of_cells(grid).flatten(0, 2) - box.centre) / box.size + 0.5
         cosines = self._prototypes.similarity(query.table(BETWEEN, grid).flatten(0, 2), places)
-        return Votes(regression.with_background(labels), (cosines * _SHARPNESS).softmax(1).unflatten(0, grid.shape), gp)
+        return Votes(labels, (cosines * _SHARPNESS).softmax(1).unflatten(0, grid.shape), gp)
 
     def picture(self, query: Scan, warp: Warp) -> np.ndarray:
         """This support's intensities on the voxels of `query`."""

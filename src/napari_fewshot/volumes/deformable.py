@@ -9,12 +9,12 @@ from torch import Tensor
 from napari_fewshot.progress import Monitor
 from napari_fewshot.volumes.affine import Affine
 from napari_fewshot.volumes.features import Recipe, Region, unit_rows
-from napari_fewshot.volumes.grid import Grid, resize
+from napari_fewshot.volumes.grid import Grid, corner_weights, resize
 
 COARSE: Recipe = {"meaning": 1, "shapes": 0.5, "parts": 0.3, "texture": 0.3, "intensity": 0.15}
 _MIDDLE: Recipe = {"meaning": 0.5, "shapes": 0.5, "texture": 0.4, "edges": 0.3, "mind": 1, "intensity": 0.2}
 _FINE: Recipe = {"edges": 0.3, "mind": 1, "intensity": 0.2, "contrast": 0.3}
-_POINTS, _FAR_WEIGHT = 12_000, 0.1
+_POINTS, _TURNS, _FAR_WEIGHT = 24_000, 6, 0.1  # a step looks at one in so many of the points
 
 
 @dataclass(frozen=True)
@@ -30,9 +30,9 @@ class _Stage:
 
 
 _STAGES = (
-    _Stage(COARSE, 2, 1.0, 0.3, 16, 0.25),
-    _Stage(_MIDDLE, 4, 0.5, 0.2, 16, 0.125),
-    _Stage(_FINE, 8, 0.3, 0.1, 16, 0.055),
+    _Stage(COARSE, 2, 1.0, 0.3, 24, 0.25),
+    _Stage(_MIDDLE, 4, 0.5, 0.2, 24, 0.125),
+    _Stage(_FINE, 8, 0.3, 0.1, 24, 0.055),
 )
 
 
@@ -69,18 +69,22 @@ def deform(warp: Warp, support: Region, nearness: Tensor, query: Region, seed: i
         chances = (weights * _POINTS / weights.sum()).clamp(max=1)
         rows = (torch.rand(len(chances), generator=generator) < chances).nonzero()[:, 0]
         weights, points = (weights / chances)[rows], grid.points().flatten(0, 2)[rows]
-        fixed = F.normalize(query.table(stage.recipe, grid).flatten(0, 2)[rows]) * weights[:, None] / weights.sum()
-        start, (corners, shares) = warp.affine.to_support(points), field.corners(points)
+        fixed = F.normalize(query.cells(stage.recipe, grid).at(rows))
+        corners, ends = field.corners(points)
+        sample = warp.affine.to_support(points), fixed, corners, corner_weights(*ends), weights
+        batches = [[own[turn::_TURNS].contiguous() for own in sample] for turn in range(min(_TURNS, len(rows)))]
         momentum = energy = torch.zeros(())
         for step in range(stage.steps):
             monitor.check()
-            with torch.enable_grad():
-                trial = shifts.clone().requires_grad_()
-                around = trial.flatten(0, 2).T.index_select(1, corners.flatten()).view(3, -1, 8)
-                seen = support.fine.read(moving, start + (around * shares).sum(2).T)
-                similarity = (seen * fixed).sum(1) @ seen.square().sum(1).clamp(min=1e-6).rsqrt()
-                strain = sum(3 * (trial.diff(dim=axis) / field.spacing[axis]).square().mean() for axis in range(3))
-                (slope,) = torch.autograd.grad(stage.stiffness * strain - similarity, trial)
+            start, fixed, corners, shares, weights = batches[step % len(batches)]
+            moved = start + F.embedding_bag(corners, shifts.flatten(0, 2), per_sample_weights=shares, mode="sum")
+            pulls = support.fine.likeness(moving, moved, fixed)[1].T[..., None] * (
+                shares * (weights / weights.sum())[:, None]
+            )
+            slope = stage.stiffness * strain_slope(shifts, field)
+            slope.view(-1, 3).sub_(
+                torch.zeros(3, shifts[..., 0].numel()).index_add_(1, corners.flatten(), pulls.flatten(1)).T
+            )
             # Adam, but on a smoothed gradient and with one scale per vector, which keeps the field smooth.
             slope = field.blur(slope, stage.smoothing * query.token)
             momentum = momentum.lerp(slope, 0.3 if step else 1.0)
@@ -88,6 +92,17 @@ def deform(warp: Warp, support: Region, nearness: Tensor, query: Region, seed: i
             pace = stage.rate * query.token * (1 - step / stage.steps)
             shifts = shifts - pace * momentum / (energy + energy.mean() / 2 + 1e-30).sqrt()
     return Warp(warp.affine, field, shifts)
+
+
+def strain_slope(shifts: Tensor, field: Grid) -> Tensor:
+    """The gradient of the mean square stretch between neighbouring cells, summed over the axes."""
+    slope = torch.zeros_like(shifts)
+    for axis, step in enumerate(field.spacing.tolist()):
+        change = shifts.diff(dim=axis)
+        change *= 6 / step**2 / change.numel()
+        slope.narrow(axis, 1, change.shape[axis]).add_(change)
+        slope.narrow(axis, 0, change.shape[axis]).sub_(change)
+    return slope
 
 
 def quality(warp: Warp, support: Region, nearness: Tensor, query: Region) -> float:

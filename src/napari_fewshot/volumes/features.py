@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from itertools import combinations
 
 import torch
@@ -12,15 +13,18 @@ from napari_fewshot.features.embedding import principal_axes
 from napari_fewshot.features.encoders import COARSEST, VOLUME_BLOCKS
 from napari_fewshot.planes.features import TileFeatures
 from napari_fewshot.progress import Monitor, Progress
+from napari_fewshot.volumes.cells import Cells
 from napari_fewshot.volumes.grid import Grid, resize
 from napari_fewshot.volumes.scan import Block, Scan
 
 TOKENS = 14  # along a side of a slice
 # The slices that the ConvNeXt and DINOv2 see. What things are changes slowly from one to the next.
-_SLICES = 40, 16
-_OVERVIEW_SLICES, _FINE_SLICES, _BATCH = 10, 80, 4
+_SLICES = 28, 16
+_OVERVIEW_SLICES, _FINE_SLICES, _BATCH = 8, 80, 4
 # How many principal components each level keeps. They are the ConvNeXt's three, and DINOv2's early and late blocks.
 _COMPONENTS = {"edges": 12, "texture": 16, "parts": 16, "shapes": 24, "meaning": 32}
+_SMOOTH = "texture", "parts", "shapes", "meaning"  # levels that are read together, on the grid of the first
+_MOST, _SAME_SIZE = 0.6, 1.25  # of a scan's volume, and the ratio of two tokens
 
 Recipe = Mapping[str, float]  # each level's share of the variance
 Axes = dict[str, Tensor]
@@ -39,8 +43,16 @@ class Region:
     def grid(self, cells_per_token: float) -> Grid:
         return self.fine.coarsened(self.token / cells_per_token)
 
+    def cells(self, recipe: Recipe, grid: Grid) -> Cells:
+        def level(name: str, like: str) -> Tensor:
+            return resize(self.levels[name], list(map(min, self.levels[like].shape, grid.shape))) * recipe[name] ** 0.5
+
+        smooth = [level(name, _SMOOTH[0]) for name in recipe if name in _SMOOTH]
+        sharp = [level(name, name) for name in recipe if name not in _SMOOTH]
+        return Cells(grid.shape, [torch.cat(smooth, -1), *sharp] if smooth else sharp)
+
     def table(self, recipe: Recipe, grid: Grid) -> Tensor:
-        return torch.cat([resize(self.levels[name] * share**0.5, grid.shape) for name, share in recipe.items()], -1)
+        return self.cells(recipe, grid).table()
 
     def learn_axes(self) -> Axes:
         return {name: leading_axes(self.levels[name], count) for name, count in _COMPONENTS.items()}
@@ -50,43 +62,56 @@ class Region:
         return Region(self.scan, self.block, self.fine, self.token, levels)
 
 
+@dataclass(frozen=True, eq=False)
+class Overview:
+    """DINOv2's `levels` on some slices of a whole scan. If it `is_close`, on as many as a region has."""
+
+    levels: list[Tensor]
+    is_close: bool
+
+    @property
+    def table(self) -> Tensor:
+        return torch.cat(self.levels, -1)
+
+
 class VolumeFeatures:
     """Every feature is standardised within its own scan, which removes much of what differs between scanners."""
 
     def __init__(self, frozen: TileFeatures) -> None:
         self.frozen = frozen
 
-    def overview(self, scan: Scan, token: float, monitor: Monitor) -> Tensor:
-        """DINOv2 on a few slices of the whole scan, with tokens as near to the size `token` as is affordable."""
+    def overview(self, scan: Scan, token: float, is_close: bool, monitor: Monitor) -> Overview:
+        """With tokens as near to the size `token` as is affordable. One that `is_close` can describe a region too."""
         own = scan.field_of_view / TOKENS
-        counts = (scan.grid.size / min(max(token, 0.6 * own), 1.5 * own)).clamp(4, 3 * TOKENS)
-        slices = min(scan.grid.shape[0], _OVERVIEW_SLICES, max(8, round(1.6 * float(counts[0]))))
-        shape = (slices, *(round(float(count)) * COARSEST for count in counts[1:]))
-
-        def compute() -> list[Tensor]:
-            levels = self._encode(resize(scan.intensities, shape), "Finding the structures", monitor, deep=True)
-            return [_standardised(torch.cat(levels, -1))]
-
-        return self.frozen.cache.get((scan.key, shape), compute)[0]
+        counts = (scan.grid.size[1:] / min(max(token, 0.6 * own), 1.5 * own)).clamp(4, 3 * TOKENS)
+        slices = _SLICES[1] if is_close else _OVERVIEW_SLICES
+        shape = (min(scan.grid.shape[0], slices), *(round(float(count)) * COARSEST for count in counts))
+        return Overview(self._meaning(scan, None, shape, "Finding the structures", monitor), is_close)
 
     def region(
-        self, scan: Scan, block: Block, token: float, monitor: Monitor, slices: tuple[int, int] = _SLICES
+        self,
+        scan: Scan,
+        block: Block,
+        token: float,
+        monitor: Monitor,
+        overview: Overview | None = None,
+        slices: tuple[int, int] = _SLICES,
     ) -> Region:
+        """If the `overview` shows about the same, the region is the whole scan, and DINOv2 need not run again."""
+        meaning = None
+        if overview and overview.is_close and fills(scan, block):
+            ratio = float(scan.grid.size[1]) / overview.levels[0].shape[1] / token
+            if 1 / _SAME_SIZE < ratio < _SAME_SIZE:
+                block, meaning = scan.whole, overview.levels
         native = scan.grid_of(block)
         counts = (native.size[1:] / token).round().clamp(3, 3 * TOKENS).int().tolist()
         shape = (min(native.shape[0], slices[0]), *(count * COARSEST for count in counts))
         fine = native.cut(list(map(min, native.shape, (_FINE_SLICES, shape[1] // 2, shape[2] // 2))))
-
-        def compute() -> list[Tensor]:
-            table, stage = scan.crop(block, shape), "Describing the scan"
-            levels = self._encode(table, stage, monitor, deep=False)
-            early, *late = self._encode(
-                resize(table, (min(shape[0], slices[1]), *shape[1:])), stage, monitor, deep=True
-            )
-            return [_standardised(level) for level in (*levels, early, torch.cat(late, -1))]
-
-        key = scan.key, tuple((span.start, span.stop) for span in block), shape, slices
-        levels = dict(zip(_COMPONENTS, self.frozen.cache.get(key, compute), strict=True))
+        stages = partial(self.frozen.encoders(monitor).stages, count=3)
+        texture = self._encoded(stages, scan, block, shape, "Reading the texture", monitor)
+        fewer = (min(shape[0], slices[1]), *shape[1:])
+        meaning = meaning or self._meaning(scan, block, fewer, "Describing the scan", monitor)
+        levels = dict(zip(_COMPONENTS, [*texture, meaning[0], torch.cat(meaning[1:], -1)], strict=True))
         pixels = scan.crop(block, fine.shape)
         grey, reach = pixels.mean(-1, keepdim=True), 3 * float(fine.spacing[1])
         detail = grey - fine.blur(grey, reach)
@@ -95,14 +120,37 @@ class VolumeFeatures:
         levels["mind"] = _self_similarity(grey, fine)
         return Region(scan, block, fine, float(native.size[1]) / counts[0], levels)
 
-    def _encode(self, table: Tensor, stage: str, monitor: Monitor, deep: bool) -> list[Tensor]:
-        encoders, parts = self.frozen.encoders(monitor), []
-        for start in range(0, len(table), _BATCH):
-            monitor.report(Progress(stage, start / len(table) * deep))
-            batch = table[start : start + _BATCH].permute(0, 3, 1, 2)
-            maps = encoders.maps(batch, monitor, *(0, VOLUME_BLOCKS) if deep else (3, ()))
-            parts.append([level.permute(0, 2, 3, 1).cpu().float() for level in maps])
-        return [torch.cat(level) for level in zip(*parts, strict=True)]
+    def _meaning(
+        self, scan: Scan, block: Block | None, shape: tuple[int, ...], stage: str, monitor: Monitor
+    ) -> list[Tensor]:
+        blocks = partial(self.frozen.encoders(monitor).blocks, blocks=VOLUME_BLOCKS, monitor=monitor)
+        return self._encoded(blocks, scan, block, shape, stage, monitor)
+
+    def _encoded(
+        self,
+        encode: partial[list[Tensor]],
+        scan: Scan,
+        block: Block | None,
+        shape: tuple[int, ...],
+        stage: str,
+        monitor: Monitor,
+    ) -> list[Tensor]:
+        """The levels of a `block` on its own scale of intensity, or of the whole scan."""
+
+        def compute() -> list[Tensor]:
+            table = scan.crop(block, shape) if block else resize(scan.intensities, shape)
+            slices, parts = table.permute(0, 3, 1, 2), []
+            for start in range(0, len(slices), _BATCH):
+                monitor.report(Progress(stage, start / len(slices)))
+                parts.append([own.permute(0, 2, 3, 1).cpu().float() for own in encode(slices[start : start + _BATCH])])
+            return [_standardised(torch.cat(level)) for level in zip(*parts, strict=True)]
+
+        return self.frozen.cache.get((scan.key, repr(block), shape, encode.func.__name__), compute)
+
+
+def fills(scan: Scan, block: Block) -> bool:
+    """Whether `block` is most of the scan."""
+    return bool(scan.grid_of(block).size.prod() > _MOST * scan.grid.size.prod())
 
 
 def token_size(scan: Scan, block: Block, tokens: int = TOKENS) -> float:
@@ -121,7 +169,7 @@ def leading_axes(table: Tensor, count: int, weights: Tensor | None = None) -> Te
 
 def _standardised(table: Tensor) -> Tensor:
     centred = table - table.mean((0, 1, 2))
-    return centred / centred.square().mean((0, 1, 2)).sqrt().clamp(min=0.02)
+    return centred.div_(centred.square().mean((0, 1, 2)).sqrt().clamp(min=0.02))
 
 
 def _self_similarity(grey: Tensor, grid: Grid) -> Tensor:
@@ -131,12 +179,13 @@ def _self_similarity(grey: Tensor, grid: Grid) -> Tensor:
         for sign in (-1, 1):
             shifted = (torch.arange(count) + sign * max(1, round(step))).clamp(0, count - 1)
             neighbours.append(grey.lerp(grey.index_select(axis, shifted), min(1.0, step)))
-    pairs = [neighbours[a] - neighbours[b] for a, b in combinations(range(6), 2) if a // 2 != b // 2]
-    distances = grid.blur(torch.cat(pairs, -1).square_(), unit)
-    distances = distances - distances.amin(-1, keepdim=True)
+    eye = torch.eye(6)
+    pairs = torch.stack([eye[a] - eye[b] for a, b in combinations(range(6), 2) if a // 2 != b // 2], 1)
+    distances = grid.blur((torch.stack(neighbours).flatten(1).T @ pairs).square_().unflatten(0, grid.shape), unit)
+    distances -= distances.amin(-1, keepdim=True)
     spread = distances.mean(-1, keepdim=True)
-    likeness = (-distances / spread.clamp(min=0.03 * float(spread.mean()) + 1e-12)).exp_()
-    return likeness - likeness.mean(-1, keepdim=True)
+    likeness = distances.div_(-spread.clamp(min=0.03 * float(spread.mean()) + 1e-12)).exp_()
+    return likeness.sub_(likeness.mean(-1, keepdim=True))
 
 
 def unit_rows(table: Tensor) -> Tensor:

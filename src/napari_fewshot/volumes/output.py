@@ -9,7 +9,7 @@ from napari_fewshot.volumes.regression import Maps
 from napari_fewshot.volumes.scan import Block, Scan
 
 STEEPNESS = 8
-_NEGLIGIBLE = 0.02
+_NEGLIGIBLE, _HOPELESS = 0.02, 0.6  # a GP mean, and how far a score lies under the best
 
 
 def on_voxels(
@@ -23,10 +23,16 @@ def on_voxels(
     count, *plane = scan.grid_of(block).shape
     tables = [resize(own, (count, *own.shape[1:3])).movedim(-1, 1) for own in (maps.scores, maps.mean, maps.variance)]
     for index, target in enumerate(upright[(slice(None), *block)].swapaxes(0, 1)):
-        scores, mean, variance = (resized(table[index], plane) for table in tables)
-        values = torch.cat([(scores * STEEPNESS).softmax(0)[1:], mean, variance])
-        for row in (values.abs().amax((1, 2)) > _NEGLIGIBLE).index_fill(0, torch.tensor(-1), True).nonzero()[:, 0]:
-            target[int(row)] = values[row].numpy()
+        scores, mean, variance = (table[index] for table in tables)
+        likely = (
+            ((scores - scores.amax(0)).amax((1, 2)) > -_HOPELESS).index_fill(0, torch.tensor(0), True).nonzero()[:, 0]
+        )
+        felt = (mean.abs().amax((1, 2)) > _NEGLIGIBLE).nonzero()[:, 0]
+        chances = (resized(scores[likely], plane) * STEEPNESS).softmax(0)[1:]
+        target[likely[1:].numpy() - 1] = chances.numpy()
+        target[[*(felt + classes).tolist(), -1]] = resized(
+            torch.cat([mean[felt], resized(variance, mean.shape[1:])]), plane
+        ).numpy()
     if paint is not None:
         for index in np.flatnonzero((paint >= 0).any((1, 2))).tolist():
             own = paint[index] == np.arange(1, classes + 1)[:, None, None]

@@ -42,7 +42,7 @@ class LocalPrototypes:
                 if position and places is not None:
                     centres = self._places[filled.flatten()]
                     near = near[((places > centres.amin(0) - reach) & (places < centres.amax(0) + reach)).all(1)]
-                best = [dot_rows(own, prototypes).max(1).values for own in features[near].split(4096) if len(own)]
+                best = [dot_rows(own, prototypes).amax(1) for own in features[near].split(2048) if len(own)]
                 scores[near, position] = torch.cat(best) if best else 0
         return scores
 

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from napari_fewshot.gp import GaussianProcess, Posterior
 from napari_fewshot.planes.observations import draw
+from napari_fewshot.volumes.cells import Cells
 from napari_fewshot.volumes.features import Recipe, Region
 from napari_fewshot.volumes.grid import Grid, resize
 
@@ -18,7 +19,8 @@ _PROCESS = GaussianProcess(length=1.0, noise=0.2)
 _REACH = 0.5  # the kernel's length in space, as a share of the structures' length
 _OBJECT_SHARE, _FAR_WEIGHT = 0.45, 0.03
 _OBSERVED_PER_INDUCING = 22
-_FAINT = 0.05
+_FAINT = 0.12
+_VARIANCE_STRIDE = 3  # it is smooth, and costs more than the mean
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,11 +32,11 @@ class Maps:
     variance: Tensor
 
 
-def inputs(region: Region, recipe: Recipe, grid: Grid, points: Tensor, length: float) -> Tensor:
-    return torch.cat([region.table(recipe, grid), points / (_REACH * length)], -1)
+def inputs(region: Region, recipe: Recipe, grid: Grid, points: Tensor, length: float) -> Cells:
+    return Cells(grid.shape, [*region.cells(recipe, grid).parts, points / (_REACH * length)])
 
 
-def condition(table: Tensor, shares: Tensor, weights: Tensor, inducing: int, seed: int) -> Posterior:
+def condition(cells: Cells, shares: Tensor, weights: Tensor, inducing: int, seed: int) -> Posterior:
     """Observe cells in proportion to their `weights`, but with a fair hearing for small classes."""
     generator = torch.Generator().manual_seed(seed)
     rows = weights.flatten().nonzero()[:, 0]
@@ -44,7 +46,7 @@ def condition(table: Tensor, shares: Tensor, weights: Tensor, inducing: int, see
     parts = totals.sqrt() * _OBJECT_SHARE / totals[1:].sqrt().sum().clamp(min=1e-6)
     parts[0] = 1 - _OBJECT_SHARE
     chosen = draw(weights * (parts / totals.clamp(min=1e-6))[kinds], inducing * _OBSERVED_PER_INDUCING, generator)
-    points = table.flatten(0, 2)[rows[chosen]]
+    points = cells.at(rows[chosen])
     basis = points[torch.randperm(len(points), generator=generator)[:inducing]] if len(points) > inducing else None
     return _PROCESS.condition(points, shares[chosen, 1:], basis)
 
@@ -54,17 +56,19 @@ def attention(nearness: Tensor, grid: Grid) -> Tensor:
     return resize(nearness, grid.shape) + _FAR_WEIGHT
 
 
-def regress(posterior: Posterior, table: Tensor) -> Maps:
-    mean = _mean(posterior, table)
-    return Maps(with_background(mean), mean, posterior.variance(table[::2, ::2, ::2])[..., None])
+def regress(posterior: Posterior, cells: Cells) -> Maps:
+    mean, counts = _mean(posterior, cells), [-(-count // _VARIANCE_STRIDE) for count in cells.shape]
+    z, y, x = (((torch.arange(few) + 0.5) * count / few).long() for few, count in zip(counts, cells.shape, strict=True))
+    rows = (z[:, None, None] * cells.shape[1] + y[:, None]) * cells.shape[2] + x
+    return Maps(with_background(mean), mean, posterior.variance(cells.at(rows.flatten())).view(*counts, 1))
 
 
-def _mean(posterior: Posterior, table: Tensor) -> Tensor:
+def _mean(posterior: Posterior, cells: Cells) -> Tensor:
     """Most of a region is plain background, where a coarse look will do."""
-    mean = resize(posterior.mean(resize(table, [-(-count // 2) for count in table.shape[:3]])), table.shape)
-    if (near := mean.amax(-1) > _FAINT).any():
-        mean[near] = posterior.mean(table[near])
-    return mean
+    mean = resize(posterior.mean(cells.table([-(-count // 2) for count in cells.shape])), cells.shape).flatten(0, 2)
+    if len(near := (mean.amax(1) > _FAINT).nonzero()[:, 0]):
+        mean[near] = torch.cat([posterior.mean(cells.at(rows)) for rows in near.split(16_384)])
+    return mean.unflatten(0, cells.shape)
 
 
 def with_background(mean: Tensor) -> Tensor:
@@ -76,6 +80,6 @@ def redrawn(region: Region, scores: Tensor, length: float, seed: int) -> Tensor:
     grid = region.grid(CELLS_PER_TOKEN)
     shares = torch.eye(scores.shape[-1])[resize(scores, grid.shape).max(-1).indices]
     nearness = (4 * grid.blur(1 - shares[..., :1], 0.15 * length)).clamp(0, 1)
-    table = inputs(region, WITHIN, grid, grid.points(), length)
-    posterior = condition(table, shares, attention(nearness, grid), 384, seed)
-    return resize(with_background(_mean(posterior, table)), scores.shape)
+    cells = inputs(region, WITHIN, grid, grid.points(), length)
+    posterior = condition(cells, shares, attention(nearness, grid), 384, seed)
+    return resize(with_background(_mean(posterior, cells)), scores.shape)

@@ -29,6 +29,7 @@ class Scan:
         self.channels = len(voxels)
         size = torch.tensor(self.geometry.spacing * self.geometry.shape, dtype=torch.float32)
         self.grid = Grid(torch.zeros(3), size, self.geometry.shape)
+        self.whole: Block = tuple(slice(0, count) for count in self.grid.shape)
         self.field_of_view = float(size[1:].prod().sqrt())
 
     @cached_property

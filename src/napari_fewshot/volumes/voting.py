@@ -12,7 +12,7 @@ from napari_fewshot.progress import Monitor, Progress
 from napari_fewshot.volumes import regression
 from napari_fewshot.volumes.affine import Affine
 from napari_fewshot.volumes.answer import Answer
-from napari_fewshot.volumes.atlas import Atlas, Votes
+from napari_fewshot.volumes.atlas import Atlas
 from napari_fewshot.volumes.deformable import Warp
 from napari_fewshot.volumes.features import TOKENS, Region, VolumeFeatures
 from napari_fewshot.volumes.grid import resize
@@ -53,7 +53,9 @@ def from_supports(
     atlases = [atlas for _, atlas in named]
 
     def attempt(starts: list[Affine]) -> _Aligned:
-        return _aligned(_region(features, scan, paint, atlases, starts, monitor), atlases, starts, align, monitor)
+        return _aligned(
+            _region(features, scan, paint, atlases, starts, align, monitor), atlases, starts, align, monitor
+        )
 
     found = attempt(
         [atlas.locate(scan, monitor) if align else Affine.centred(atlas.extent.centre) for atlas in atlases]
@@ -65,20 +67,21 @@ def from_supports(
         found = other if max(other.qualities) > _CLEARLY * max(found.qualities) else found
     regions, warps, qualities = found.regions, found.warps, found.qualities
     weights = (torch.tensor(qualities) * _CHOOSINESS).softmax(0).tolist()
-    best, sums = int(np.argmax(weights)), [torch.zeros(())] * 3
+    best, sums = int(np.argmax(weights)), [torch.zeros(())] * 4
     trust = float(np.interp(qualities[best], _QUALITIES, _LABEL_SHARES))
     for done, (atlas, region, warp, weight) in enumerate(zip(atlases, regions, warps, weights, strict=True)):
         monitor.report(Progress("Predicting", done / len(atlases)))
         votes = atlas.vote(region, warp)
-        parts = _combined(votes, trust), votes.gp.mean, votes.gp.variance
-        sums = [total + weight * part for total, part in zip(sums, parts, strict=True)]
-    length = atlases[best].extent.length
-    sums[0] = _refined(regions[best], sums[0], trust, length, seed)
+        looks = votes.gp.scores.lerp(resize(votes.prototypes, votes.gp.scores.shape), _PROTOTYPE_SHARE)
+        parts = votes.labels, looks, votes.gp.mean, votes.gp.variance
+        sums = [part.mul_(weight).add_(total) for total, part in zip(sums, parts, strict=True)]
+    (labels, looks, mean, variance), length = sums, atlases[best].extent.length
+    scores = _joined(regions[best], labels, looks, trust, length, seed)
     alignments = tuple(
         Alignment(name, quality, weight, partial(atlas.picture, scan, warp))
         for (name, atlas), quality, weight, warp in zip(named, qualities, weights, warps, strict=True)
     )
-    return Answer(regions[best], Maps(*sums), length, alignments)
+    return Answer(regions[best], Maps(scores, mean, variance), length, alignments)
 
 
 def _aligned(raw: Region, atlases: list[Atlas], starts: list[Affine], align: bool, monitor: Monitor) -> _Aligned:
@@ -104,6 +107,7 @@ def _region(
     paint: np.ndarray | None,
     atlases: list[Atlas],
     starts: list[Affine],
+    align: bool,
     monitor: Monitor,
 ) -> Region:
     """Describe the part of `scan` where the better supports have found their structures, at their scale."""
@@ -118,15 +122,16 @@ def _region(
     block = scan.block((low + high) / 2, high - low)
     token = np.mean([atlas.region.token * float(start.shape.det()) ** (1 / 3) for atlas, start in found])
     widest = float(scan.grid_of(block).size[1:].prod().sqrt()) / (1.5 * TOKENS)
-    return features.region(scan, block, max(float(token), widest), monitor)
+    overview = found[0][0].overview_of(scan, monitor) if align else None
+    return features.region(scan, block, max(float(token), widest), monitor, overview)
 
 
-def _combined(votes: Votes, trust: float) -> Tensor:
-    """One support's scores, in which its aligned labels have the share `trust`."""
-    looks = votes.gp.scores.lerp(resize(votes.prototypes, votes.gp.scores.shape), _PROTOTYPE_SHARE)
-    return resize(looks, votes.labels.shape).lerp_(votes.labels, trust)
-
-
-def _refined(region: Region, scores: Tensor, trust: float, length: float, seed: int) -> Tensor:
+def _joined(region: Region, labels: Tensor, looks: Tensor, trust: float, length: float, seed: int) -> Tensor:
+    """Scores in which the aligned `labels` have the share `trust`, redrawn. Only `labels` are on the fine grid."""
     share = _REDRAWN_SHARE * (1 - trust) / (1 - _LABEL_SHARES[0])
-    return scores.lerp(regression.redrawn(region, scores, length, seed), share)
+    rough = looks.lerp(regression.with_background(resize(labels, looks.shape)), trust)
+    others = ((1 - trust) * looks).lerp(regression.redrawn(region, rough, length, seed), share)
+    scores = resize(others, labels.shape)
+    scores[..., 1:].add_(labels, alpha=trust * (1 - share))
+    scores[..., 0] = 1 - scores[..., 1:].sum(-1)
+    return scores
