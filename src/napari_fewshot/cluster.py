@@ -48,14 +48,18 @@ class _Job(WorkerPlugin):
         return Segmenter.load(self.document, **self.machine)
 
 
+class _TooLarge(Cancelled):
+    """An image is to be cut into tiles by the caller."""
+
+
 def _file(name: str, path: Path) -> Step | None:
     """None for a large image."""
 
     def hand_back() -> Any:
-        raise Cancelled
+        raise _TooLarge
 
     job: Any = get_worker().plugins[name]
-    with job.lock, suppress(Cancelled):
+    with job.lock, suppress(_TooLarge):
         return replace(job.folder.attempt(job.model, path, job.outputs, job.recipe, Monitor(), hand_back), result=None)
     return None
 

@@ -83,6 +83,29 @@ def test_live_follows_strokes_undo_and_the_slider(painted, stack, iou):
     assert iou(layers["cells mask"].data[2], stack[1][2]) > 0.85
 
 
+def test_stepping_through_a_stack_gets_the_next_plane_ready_without_showing_it(painted, stack, iou, monkeypatch):
+    painted.viewer.dims.set_current_step(0, 0)
+    painted.click(painted.panel.run.live)
+    painted.viewer.dims.set_current_step(0, 1)
+    painted.settle()
+    mask = painted.viewer.layers["cells mask"].data
+    assert not mask[2].any()
+    monkeypatch.delattr("napari_fewshot.features.encoders.FrozenEncoders.levels")
+    painted.viewer.dims.set_current_step(0, 2)
+    painted.settle()
+    assert iou(mask[2], stack[1][2]) > 0.85
+
+
+def test_the_window_has_a_turn_between_new_layers_and_all_are_there_when_the_job_ends(painted):
+    turns, seen, at_the_end = [], [], []
+    painted.viewer.layers.events.inserted.connect(
+        lambda: (seen.append(len(turns)), QTimer.singleShot(0, lambda: turns.append(1)))
+    )
+    painted.panel.controller.predicted.connect(lambda: at_the_end.append(len(seen)))
+    painted.click(painted.panel.run.predict)
+    assert (seen, at_the_end) == ([0, 1, 2, 3], [4])
+
+
 def test_the_threshold_needs_no_model(painted, monkeypatch):
     painted.click(painted.panel.run.predict_all)
     monkeypatch.delattr(Segmenter, "predict")

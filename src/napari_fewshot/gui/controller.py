@@ -13,12 +13,14 @@ from napari_fewshot.errors import Cancelled, FewShotError
 from napari_fewshot.gui.engine import Engine
 from napari_fewshot.gui.project import Project
 from napari_fewshot.gui.requests import Outcome, Request, Result, Settings
+from napari_fewshot.gui.source import Pixels
 from napari_fewshot.gui.worker import Job, Runner, Writer
+from napari_fewshot.image import PlaneIndex
 from napari_fewshot.io.manifest import Options
 from napari_fewshot.io.project import Base, Weights
 from napari_fewshot.progress import Progress
 
-LIVE, PREDICT, FINE_TUNE = "Live prediction", "Prediction", "Fine-tuning"
+LIVE, AHEAD, PREDICT, FINE_TUNE = "Live prediction", "Looking ahead", "Prediction", "Fine-tuning"
 _SIDE_ON = "The view is not on the Y and X axes, so strokes would cross planes: pick a brush to turn it back."
 
 
@@ -41,6 +43,8 @@ class Controller(QObject):
         self.live = False
         self._runner = Runner()
         self._answered: tuple[Any, ...] | None = None
+        self._expected: tuple[Any, ...] | None = None
+        self._last_plane: PlaneIndex = ()
         self._warning: str | None = None
         self._runner.sent.connect(self._receive)
         self._runner.ended.connect(self._conclude)
@@ -176,12 +180,22 @@ class Controller(QObject):
         request, source = self.request(thorough=False), self.project.require_active().source
         question = source.pixels(), source.in_view(self.project.viewer) if request.mode == "planes" else (), request
         running = any(job and job.kind == LIVE for job in (self._runner.current, self._runner.waiting))
+        if (current := self._runner.current) and current.kind == AHEAD and question == self._expected:
+            return  # its features are under way, and this is called again when they are done
         if not running and question != self._answered:
-            self._answered = question
-            self.submit(LIVE, partial(self.engine.predict, request, question[0], [question[1]]), clicked=False)
+            (pixels, index, _), self._answered = question, question
+            following, self._last_plane = source.after(self._last_plane, index), index
+            then = partial(self._look_ahead, pixels, following, request) if following else None
+            self.submit(LIVE, partial(self.engine.predict, request, pixels, [index]), then, clicked=False)
         elif running and self._answered and question[:2] != self._answered[:2]:
             self._answered = None
             self.cancel()
+
+    def _look_ahead(self, pixels: Pixels, index: PlaneIndex, request: Request, _: Outcome) -> None:
+        """While the user steps through a stack, get the next plane's features ready."""
+        if self.live and self._runner.current is None:
+            self._expected = pixels, index, request
+            self.submit(AHEAD, partial(self.engine.look_ahead, request, pixels, index), clicked=False)
 
     def _receive(self, message: object) -> None:
         job = self._runner.current
@@ -192,10 +206,14 @@ class Controller(QObject):
         elif not isinstance(message, Result):
             self.received.emit(message)
         elif workspace := self.project.holder_of(message.pixels):
-            visible = self.project.shown if workspace is self.project.active else set()
-            workspace.results.show(message, self.options.threshold, visible)
+            for kind in workspace.results.show(message, self.options.threshold):
+                self._runner.defer(partial(self._add_layer, kind, message))
         else:  # the image has meanwhile been deleted, replaced or given other axes
             job.cancelled = True
+
+    def _add_layer(self, kind: str, result: Result) -> None:
+        if not self.project.closed and (workspace := self.project.holder_of(result.pixels)):
+            workspace.results.add(kind, result, workspace is self.project.active and kind in self.project.shown)
 
     def _conclude(self, job: Job) -> None:
         if self.project.closed:

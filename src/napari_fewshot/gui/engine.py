@@ -3,6 +3,7 @@
 import uuid
 import warnings
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -12,6 +13,7 @@ import numpy as np
 from napari_fewshot.errors import AlignmentWarning, FewShotError
 from napari_fewshot.gui.requests import Outcome, Request, Result, Send, Settings, SupportRequest
 from napari_fewshot.gui.source import Pixels
+from napari_fewshot.gui.starting import segmenter_class
 from napari_fewshot.image import PlaneIndex
 from napari_fewshot.io.project import Weights
 from napari_fewshot.labels import DEFAULT_THRESHOLD, ClassStyle
@@ -73,6 +75,12 @@ class Engine:
             raise FewShotError(NOTHING_LEFT)
         return replace(outcome, value=max(filter(None, found), key=lambda own: own.worth, default=None))
 
+    def look_ahead(self, request: Request, pixels: Pixels, index: PlaneIndex, _: Send, cancel: ShouldCancel) -> Outcome:
+        """Leave a plane's features in the cache. What is wrong with it is said if the user goes there."""
+        with suppress(FewShotError):
+            self._prepare(request, lambda _: None, cancel).predict(pixels.plane(index), cancel=cancel)
+        return Outcome("")
+
     def predict_to(
         self, request: Request, threshold: float, pixels: Pixels, path: Path, send: Send, cancel: ShouldCancel
     ) -> Outcome:
@@ -119,9 +127,7 @@ class Engine:
             self._settings, self._models = own, {}
         if request.mode not in self._models:
             send(Progress("Starting the model", 0))
-            from napari_fewshot.segmenter import Segmenter  # torch takes seconds to import
-
-            segmenter = Segmenter(request.mode, device=own.device, weights=own.weights, seed=own.seed)
+            segmenter = segmenter_class()(request.mode, device=own.device, weights=own.weights, seed=own.seed)
             self._models[request.mode] = _Model(segmenter)
         model = self._models[request.mode]
         segmenter, names = model.segmenter, model.names

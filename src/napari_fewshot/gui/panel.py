@@ -16,6 +16,7 @@ from napari_fewshot.gui.more_section import MoreSection
 from napari_fewshot.gui.paint_section import PaintSection
 from napari_fewshot.gui.run_section import RunSection
 from napari_fewshot.gui.settings_section import SettingsSection
+from napari_fewshot.gui.starting import thaw
 from napari_fewshot.gui.support_section import SupportSection
 
 _WELCOME = "Paint a few objects and some background, then click Predict."
@@ -27,6 +28,7 @@ class Panel(QScrollArea):
         # napari hands plugins a proxy that wraps a layer anew on each access, and layers are told apart by identity.
         viewer = getattr(napari_viewer, "__wrapped__", napari_viewer)
         viewer.layers.events.removing.connect(self._use_canvas_context)
+        viewer.layers.events.removed.connect(thaw)
         self.controller = Controller(viewer)
         self.image = ImageSection(self.controller)
         self.paint = PaintSection(self.controller)

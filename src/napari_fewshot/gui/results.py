@@ -36,8 +36,8 @@ class Results:
         self._arrays: dict[str, Image] = {}
         self._thresholds: dict[PlaneIndex, float] = {}
 
-    def show(self, result: Result, threshold: float, visible: set[str]) -> None:
-        """Put a plane's or a volume's result in its place. New layers are hidden unless of a kind in `visible`."""
+    def show(self, result: Result, threshold: float) -> list[str]:
+        """Put a plane's or a volume's result in its place, and name the kinds of layer that are yet to `add`."""
         self._allocate(result.likeliest.dtype)
         maps = {
             "likeliest": result.likeliest,
@@ -52,11 +52,10 @@ class Results:
             part_of(self._arrays[kind], result.index)[:] = values
         for index in [result.index] if result.index else self._source.grid.indices():
             self._threshold(index, threshold)
-        for kind in (ALIGNED,) * (ALIGNED in maps) + (VARIANCE, MEAN, RISK, MASK):
-            if self.layers.get(kind) in self._viewer.layers:
-                self.layers[kind].refresh()
-            else:
-                self._add(kind, result, kind in visible)
+        kinds = (ALIGNED,) * (ALIGNED in maps) + (VARIANCE, MEAN, RISK, MASK)
+        for kind in filter(self._has, kinds):
+            self.layers[kind].refresh()
+        return [kind for kind in kinds if not self._has(kind)]
 
     def set_threshold(self, threshold: float, only: PlaneIndex | None = None) -> None:
         """Redraw the mask from the stored probabilities, on all predicted planes or `only` on one."""
@@ -129,7 +128,7 @@ class Results:
 
     def _refill(self, kind: str, data: Any) -> bool:
         """Use the old layer, if there is one, as napari takes a fifth of a second to add another."""
-        if is_present := self.layers.get(kind) in self._viewer.layers:
+        if is_present := self._has(kind):
             self.layers[kind].data, self.layers[kind].visible = data, True
         return is_present
 
@@ -169,7 +168,13 @@ class Results:
         for kind in list(self.layers):
             self.remove(kind)
 
-    def _add(self, kind: str, first: Result, visible: bool) -> None:
+    def _has(self, kind: str) -> bool:
+        return self.layers.get(kind) in self._viewer.layers
+
+    def add(self, kind: str, first: Result, visible: bool) -> None:
+        """Make the layer for what has been shown, unless it exists by now."""
+        if self._has(kind):
+            return
         data = self._arrays[kind].data
         options = self._source.geometry() | {"name": f"{self._source.layer.name} {kind}", "visible": visible}
         if kind == MASK:

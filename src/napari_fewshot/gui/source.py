@@ -203,6 +203,13 @@ class Source:
         here = self.in_view(viewer)
         return sorted(self.grid.indices(), key=lambda index: [abs(a - b) for a, b in zip(index, here, strict=True)])
 
+    def after(self, last: PlaneIndex, index: PlaneIndex) -> PlaneIndex | None:
+        """The plane that comes next on the way from `last` to `index`, if any."""
+        if len(last) != len(index) or last == index:
+            return None
+        following = np.add(index, np.sign(np.subtract(index, last)))
+        return tuple(following.tolist()) if ((following >= 0) & (following < self.grid.stack_shape)).all() else None
+
     def is_face_on(self, viewer: Viewer) -> bool:
         """Whether the viewer shows the plane of Y and X, in which strokes belong."""
         return set(viewer.dims.displayed) == set(self._plane_dimensions(viewer))

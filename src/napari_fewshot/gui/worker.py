@@ -1,18 +1,20 @@
 """Running one job at a time in a napari thread worker, and writing files beside it."""
 
 import logging
+from collections import deque
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
 from napari.qt.threading import create_worker
-from qtpy.QtCore import QObject, Qt, Signal
+from qtpy.QtCore import QObject, Qt, QTimer, Signal
 
 from napari_fewshot.errors import FewShotError
 from napari_fewshot.progress import ShouldCancel
 
 _log = logging.getLogger(__name__)
+_TURN_MS = 5
 
 
 @dataclass(eq=False)
@@ -38,6 +40,10 @@ class Runner(QObject):
         self.current: Job | None = None
         self.waiting: Job | None = None
         self._worker: Any = None
+        self._steps: deque[Callable[[], None]] = deque()
+        self._timer = QTimer(self)
+        self._timer.setSingleShot(True)
+        self._timer.timeout.connect(self._step)
 
     def submit(self, job: Job) -> None:
         if self.current is not None:
@@ -53,6 +59,18 @@ class Runner(QObject):
             if job is not None:
                 job.cancelled = True
 
+    def defer(self, step: Callable[[], None]) -> None:
+        """Take a slow `step` in the panel's thread once the window has had a turn, and before the job ends."""
+        self._steps.append(step)
+        self._timer.start(_TURN_MS)
+
+    def _step(self) -> None:
+        try:
+            self._steps.popleft()()
+        finally:
+            if self._steps:
+                self._timer.start(_TURN_MS)
+
     def _run(self, job: Job) -> None:
         # napari asks the worker to abort when its window closes.
         job.outcome = _attempt(
@@ -60,6 +78,9 @@ class Runner(QObject):
         )
 
     def _finish(self) -> None:
+        if self._steps:
+            self.defer(self._finish)
+            return
         job, following, self.current, self.waiting = self.current, self.waiting, None, None
         if following is not None:
             self.submit(following)

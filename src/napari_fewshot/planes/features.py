@@ -1,7 +1,6 @@
 """The frozen features of tiles, each computed once while it fits in the cache."""
 
-from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import torch
@@ -25,32 +24,27 @@ class TileFeatures:
     def learn_embedding(self, tiles: list[PaintedTile], seed: int, monitor: Monitor) -> Embedding:
         def levels(index: int) -> list[Tensor]:
             monitor.report(Progress("Reading the supports", index / len(tiles)))
-            of_part = self._levels(tiles[index], monitor)
-            return [level for part in range(len(PARTS)) for level in of_part(part)]
+            first = self._levels(tile := tiles[index], 0, [], monitor)
+            return first + [own for part in range(1, len(PARTS)) for own in self._levels(tile, part, first, monitor)]
 
         return Embedding(map(levels, range(len(tiles))), len(tiles), torch.Generator().manual_seed(seed))
 
     def grid(self, tile: PlaneTile, embedding: Embedding, monitor: Monitor, parts: int = len(PARTS)) -> Tensor:
         """The levels of so many `parts` on the finest grid, as (h, w, D)."""
-        of_part = self._levels(tile, monitor)
+        first = cache(lambda: self._levels(tile, 0, [], monitor))  # once, even if the feature cache keeps nothing
 
         def projected(part: int) -> list[Tensor]:
-            monitor.check()
-            return self.cache.get((tile.key, part, embedding), lambda: embedding.project(of_part(part), part))
+            return embedding.project(self._levels(tile, part, first(), monitor) if part else first(), part)
 
-        return stack_levels([level for part in range(parts) for level in projected(part)])
+        found = (self.cache.get((tile.key, part, embedding), partial(projected, part)) for part in range(parts))
+        return stack_levels([level for levels in found for level in levels])
 
     def encoders(self, monitor: Monitor) -> FrozenEncoders:
         self._encoders = self._encoders or FrozenEncoders(self.hardware, self.weights, monitor)
         return self._encoders
 
-    def _levels(self, tile: PlaneTile, monitor: Monitor) -> Callable[[int], list[Tensor]]:
-        """Gives a part's levels. The first is computed once, even if the cache keeps nothing."""
-
-        def computed(part: int, before: Callable[[], list[Tensor]] = list) -> list[Tensor]:
-            return self.cache.get(
-                (tile.key, part), lambda: self.encoders(monitor).levels(tile.pixels, part, before(), monitor)
-            )
-
-        first = cache(lambda: computed(0))
-        return lambda part: computed(part, first) if part else first()
+    def _levels(self, tile: PlaneTile, part: int, first: list[Tensor], monitor: Monitor) -> list[Tensor]:
+        monitor.check()
+        return self.cache.get(
+            (tile.key, part), lambda: self.encoders(monitor).levels(tile.pixels, part, first, monitor)
+        )

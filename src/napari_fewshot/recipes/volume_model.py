@@ -6,12 +6,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from napari_fewshot.channels import shared_count
 from napari_fewshot.errors import FewShotError
 from napari_fewshot.gp import Posterior
 from napari_fewshot.image import Image
 from napari_fewshot.io.manifest import Options
-from napari_fewshot.labels import classes_to_learn
 from napari_fewshot.prediction import Prediction
 from napari_fewshot.progress import Monitor, Progress
 from napari_fewshot.recipes.affine_head import halved, places
@@ -24,7 +22,7 @@ from napari_fewshot.volumes.cells import Cells
 from napari_fewshot.volumes.grid import resize
 from napari_fewshot.volumes.output import STEEPNESS, on_voxels
 from napari_fewshot.volumes.scan import Scan
-from napari_fewshot.volumes.support import VolumeSupport, as_query, image_key
+from napari_fewshot.volumes.support import VolumeSupport, as_query, classes_of, image_key
 
 _INDUCING, _REACH = 512, 0.35  # the GP's length in space, in halves of the box
 
@@ -47,9 +45,7 @@ class PrototypeModel(BaseModel):
         old, network, design = self._fit, self.in_use, self.design
         if old and old.network is network and [own.key for own in old.supports] == [own.key for own in supports]:
             return old
-        values = {value for support in supports for value in support.example.values}
-        classes = classes_to_learn(values, "volume")
-        shared_count((len(support.voxels) for support in supports), "supports")
+        classes = classes_of(supports)
         if len(supports[0].voxels) != design.channels:
             raise FewShotError(f"The base is for {design.channels} channel(s), not {len(supports[0].voxels)}.")
         if design.variant == "supervised" and (others := set(classes) - set(design.classes)):

@@ -6,12 +6,10 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import torch
 
-from napari_fewshot.channels import shared_count
 from napari_fewshot.errors import FewShotError
 from napari_fewshot.geometry import Geometry
 from napari_fewshot.image import Image
 from napari_fewshot.io.manifest import Options
-from napari_fewshot.labels import classes_to_learn
 from napari_fewshot.planes.features import TileFeatures
 from napari_fewshot.prediction import Prediction
 from napari_fewshot.progress import Monitor
@@ -21,7 +19,7 @@ from napari_fewshot.volumes.atlas import Atlas
 from napari_fewshot.volumes.features import VolumeFeatures
 from napari_fewshot.volumes.output import on_voxels
 from napari_fewshot.volumes.scan import Scan
-from napari_fewshot.volumes.support import VolumeSupport, as_query, image_key
+from napari_fewshot.volumes.support import VolumeSupport, as_query, classes_of, image_key
 from napari_fewshot.volumes.tuned import VolumeNetwork
 
 
@@ -56,9 +54,7 @@ class VolumeModel:
     @torch.no_grad()
     def fit(self, supports: list[VolumeSupport], monitor: Monitor) -> _Fit:
         """Prepare the complete supports. The others are completed when another scan needs them."""
-        values = {value for support in supports for value in support.example.values}
-        classes = classes_to_learn(values, "volume")
-        shared_count((len(support.voxels) for support in supports), "supports")
+        classes = classes_of(supports)
         fit, old = _Fit(supports, classes, supports[0].geometry.slice_normal), self._fit
         if old and (old.classes, old.normal) == (classes, fit.normal):
             same = [support.key for support in old.supports] == [support.key for support in supports]

@@ -4,11 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from napari_fewshot.channels import Channels
+from napari_fewshot.channels import Channels, shared_count
 from napari_fewshot.examples import Example
 from napari_fewshot.geometry import Geometry
 from napari_fewshot.image import Image
-from napari_fewshot.labels import UNKNOWN
+from napari_fewshot.labels import UNKNOWN, classes_to_learn
 from napari_fewshot.planes.plane import MOST_ZOOM, digest
 
 
@@ -49,3 +49,10 @@ def as_query(image: Image, support: VolumeSupport) -> tuple[np.ndarray, Geometry
 def image_key(voxels: np.ndarray, geometry: Geometry) -> tuple[tuple[int, ...], str, bytes]:
     """The same for one scan in any axis order."""
     return digest(geometry.turn(voxels, geometry.upright(2)))
+
+
+def classes_of(supports: list[VolumeSupport]) -> tuple[int, ...]:
+    """What `supports` teach, unless they disagree in their channels."""
+    classes = classes_to_learn({value for support in supports for value in support.example.values}, "volume")
+    shared_count((len(support.voxels) for support in supports), "supports")
+    return classes
