@@ -54,13 +54,17 @@ class Regression:
 
     def _edges(self, means: Tensor) -> Tensor:
         """An object whose class is in doubt is an object all the same, so all classes count towards being one."""
-        reach, least, usual = self.edge.reach, self.edge.least, self.usual[:, None, None]
-        peaks = torch.stack([means.amax(0), (means.clamp(min=0) / usual).sum(0)])
-        peaks = F.max_pool2d(F.max_pool2d(peaks, (2 * reach + 1, 1), 1, (reach, 0)), (1, 2 * reach + 1), 1, (0, reach))
-        for side, padding in (((reach | 1, 1), (reach // 2, 0)), ((1, reach | 1), (0, reach // 2))):
-            peaks = F.avg_pool2d(peaks, side, 1, padding, count_include_pad=False)
-        highest, total = peaks
+        least, usual = self.edge.least, self.usual[:, None, None]
+        highest, total = local_peaks(torch.stack([means.amax(0), (means.clamp(min=0) / usual).sum(0)]), self.edge.reach)
         return torch.maximum(self.edge.share * highest, (least - 3 * (total - least)).clamp(max=least) * usual)
+
+
+def local_peaks(maps: Tensor, reach: int) -> Tensor:
+    """The highest value of each of `maps` (C, H, W) within `reach`, smoothed."""
+    peaks = F.max_pool2d(F.max_pool2d(maps, (2 * reach + 1, 1), 1, (reach, 0)), (1, 2 * reach + 1), 1, (0, reach))
+    for side, padding in (((reach | 1, 1), (reach // 2, 0)), ((1, reach | 1), (0, reach // 2))):
+        peaks = F.avg_pool2d(peaks, side, 1, padding, count_include_pad=False)
+    return peaks
 
 
 def _enlarged(maps: Tensor, factor: int) -> Tensor:

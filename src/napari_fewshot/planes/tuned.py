@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from napari_fewshot.features.encoders import COARSEST
@@ -14,8 +15,9 @@ from napari_fewshot.labels import UNKNOWN
 from napari_fewshot.measure.agreement import dice, overlap
 from napari_fewshot.planes.features import TileFeatures
 from napari_fewshot.planes.plane import PaintedTile, PlaneTile
+from napari_fewshot.planes.regression import local_peaks
 from napari_fewshot.planes.trainable import TrainableUNet, by_supports
-from napari_fewshot.planes.views import VIEWS, View
+from napari_fewshot.planes.views import VIEWS, View, resized
 from napari_fewshot.progress import Monitor
 from napari_fewshot.tiles import cut
 from napari_fewshot.training.episodes import Episodes, Example
@@ -27,6 +29,7 @@ _VALIDATED, _VALIDATED_SIDE = 3, 384  # patches
 # For one support and for many: the network's share of the vote, and what is added to its odds. That is a constant,
 # and a part of the amount by which objects fill more of the training crops than of the planes.
 _SHARES, _OFFSETS, _PRIOR_SHARES = (0.5, 0.7), (-0.6, 0.3), (0.0, 0.8)
+_CORE, _CORE_REACH, _CORE_BONUS = 2.0, 4, 0.1  # the odds that an object should reach within so many pairs of pixels
 _EARNING = 0.65, 0.85  # the Dice on the supports from which an untuned base has a vote, and a full one
 _BOUND = 4.0  # on the network's odds at an equal share, so that a GP made sure by new paint can always outvote it
 
@@ -117,9 +120,14 @@ class TunedNetwork:
         self.unet.network.get_buffer("share").fill_(float(fit))
 
     def vote(self, odds: Tensor, own: Tensor) -> None:
-        """Move the GP's `odds` towards the network's `own`."""
-        bound = _BOUND * (1 - self.share) / self.share
-        odds.lerp_(own.clamp(-bound, bound), self.share)
+        """Move the GP's `odds` towards the network's `own`, and lower them where neither is sure of anything near."""
+        bound, coarse = _BOUND * (1 - self.share) / self.share, F.avg_pool2d(odds[None], 2)
+        highest, lowest = F.max_pool2d(torch.cat([coarse, -coarse]), 3, 1, 1)
+        # The network draws a border better, so beside one the GP has half its say.
+        settled = resized(torch.zeros_like(coarse).clamp(-lowest, highest), odds.shape)[0]
+        odds.lerp_(settled, 0.5).lerp_(own.clamp(-bound, bound), self.share)
+        core = local_peaks(torch.maximum(F.avg_pool2d(odds[None], 2), coarse - _CORE), _CORE_REACH)
+        odds += _CORE_BONUS - resized((_CORE - core).clamp(0, _CORE), odds.shape)[0] / 2
 
     def _counts(self, labels: Tensor) -> Tensor:
         return torch.stack([(labels == position).count_nonzero() for position in range(len(self.classes) + 1)])
