@@ -9,6 +9,7 @@ The sparse form (the projected process) replaces K by its Nyström approximation
 points. Both reduce to the three tensors of `Posterior`, and everything is differentiable.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
@@ -78,6 +79,13 @@ class Posterior:
         parts = [dot_rows(self.prior.kernel(x, self.basis), weights) for x in _blocks(points)]
         return torch.cat(parts).unflatten(0, points.shape[:-1])
 
+    def look_closer(self, rough: Tensor, points: Callable[[Tensor], Tensor], faint: float) -> Tensor:
+        """Put the exact mean into a `rough` one (..., T) wherever that is over `faint`. `points` takes flat indices."""
+        means = rough.view(-1, rough.shape[-1])
+        for rows in filter(len, (means.amax(1) > faint).nonzero()[:, 0].split(8 * _block(rough))):
+            means[rows] = self.mean(points(rows))
+        return rough
+
     def variance(self, points: Tensor) -> Tensor:
         """The variance (...) of the noise-free function at points (..., D)."""
         explained = torch.cat([self._projected(x).square().sum(1) for x in _blocks(points)])
@@ -101,7 +109,11 @@ class Posterior:
 
 
 def _blocks(rows: Tensor) -> tuple[Tensor, ...]:
-    return rows.flatten(0, -2).split(_CPU_BLOCK if rows.device.type == "cpu" else _GPU_BLOCK)
+    return rows.flatten(0, -2).split(_block(rows))
+
+
+def _block(rows: Tensor) -> int:
+    return _CPU_BLOCK if rows.device.type == "cpu" else _GPU_BLOCK
 
 
 def _neighbour_products(a: Tensor, b: Tensor, size: int) -> Tensor:

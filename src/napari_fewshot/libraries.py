@@ -3,15 +3,33 @@
 import ctypes
 import os
 import sys
-from importlib.util import find_spec
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.abc import MetaPathFinder
+from importlib.machinery import PathFinder
 from pathlib import Path
 
 
-def load_torch() -> None:
-    """Do the slowest part of importing torch while other threads run on."""
-    if sys.platform == "linux":
-        _load("torch", "lib/libtorch_global_deps.so", os.RTLD_GLOBAL)
-        _load("torch", "lib/libtorch.so", os.RTLD_LOCAL)
+class _BeforeTorch(MetaPathFinder):
+    """torch first chooses among the CUDA libraries, so its own must not be loaded until it asks for them."""
+
+    def find_spec(self, name: str, *_: object, **__: object) -> None:
+        if sys.platform != "linux":
+            return
+        if name == "torch":
+            _load("torch", "lib/libtorch_global_deps.so", os.RTLD_GLOBAL)
+        elif name == "torch._C":
+            _load("torch", "lib/libtorch.so", os.RTLD_LOCAL)
+
+
+@contextmanager
+def threads_running() -> Iterator[None]:
+    """Inside, other threads run on during the slowest parts of importing torch."""
+    sys.meta_path.insert(0, finder := _BeforeTorch())
+    try:
+        yield
+    finally:
+        sys.meta_path.remove(finder)
 
 
 def load_triton_apart() -> None:
@@ -26,6 +44,6 @@ def load_triton_apart() -> None:
 
 def _load(package: str, pattern: str, flags: int) -> None:
     """An import holds Python's lock while a library loads, and a call of dlopen does not. The import reports faults."""
-    if (spec := find_spec(package)) and spec.origin:
+    if (spec := PathFinder.find_spec(package)) and spec.origin:
         for library in Path(spec.origin).parent.glob(pattern):
             ctypes.CDLL(None).dlopen(os.fsencode(library), flags | os.RTLD_NOW)

@@ -216,7 +216,13 @@ class Segmenter:
 
     def fit(self, *, progress: OnProgress | None = None, cancel: ShouldCancel | None = None) -> None:
         """Learn from the supports now. `predict` and `fine_tune` do this when they need to."""
-        self._model.fit(self._sorted(), Monitor(progress, cancel))
+        fit = self.conditioned(Monitor(progress, cancel))
+        if isinstance(self._model, PlaneModel):
+            self._model.for_new_planes(fit)
+
+    def conditioned(self, monitor: Monitor) -> Any:
+        """The model's fit, which is all that it takes to answer a stroke on a support."""
+        return self._model.fit(self._sorted(), monitor)
 
     def fine_tune(
         self,
@@ -258,7 +264,7 @@ class Segmenter:
     ) -> Prediction:
         """Segment every plane of `image`, or the volume. A failed alignment gives an `AlignmentWarning`."""
         picture, monitor = as_image(image, axes, spacing), Monitor(progress, cancel)
-        result = self._model.predict(self._model.fit(self._sorted(), monitor), picture, self.align, monitor)
+        result = self._model.predict(self.conditioned(monitor), picture, self.align, monitor)
         if result.warning:
             warnings.warn(result.warning, AlignmentWarning, stacklevel=2)
         styles = {value: self.styles[value] for value in result.classes if value in self.styles}
@@ -291,7 +297,7 @@ class Segmenter:
         """What predicts tiles."""
         if self.mode != "planes":
             raise FewShotError("A volume is predicted whole: use predict, or planes mode.")
-        return self._model, self._model.fit(self._sorted(), monitor)
+        return self._model, self.conditioned(monitor)
 
     def estimate(self, *, progress: OnProgress | None = None, cancel: ShouldCancel | None = None) -> Estimate:
         """Score each class on held-out paint, and name the supports that disagree with the others.

@@ -1,3 +1,5 @@
+import pickle
+
 import pytest
 import torch
 from torch import nn
@@ -18,7 +20,7 @@ def test_integers_give_each_token_its_product_beside_a_far_larger_one_and_for_th
     quicken(network, CPU)
     assert isinstance(network[0], IntegerLinear)
     assert (network(tokens) - expected)[:, 1:].abs().max() < 0.1 * expected.std(1).mean()
-    torch.testing.assert_close(network(tokens[1:]), network(tokens)[1:], atol=1e-4, rtol=0)
+    torch.testing.assert_close(pickle.loads(pickle.dumps(network))(tokens[1:]), network(tokens)[1:], atol=1e-4, rtol=0)
 
 
 def test_bfloat16_is_left_as_it_is():

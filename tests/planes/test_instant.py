@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
@@ -6,6 +8,7 @@ from napari_fewshot import Segmenter
 from napari_fewshot.features.encoders import FrozenEncoders
 from napari_fewshot.planes.instant import _observed
 from napari_fewshot.planes.regression import MASK_EDGE, Regression
+from napari_fewshot.planes.tuned import TunedNetwork
 from napari_fewshot.samples import cells
 
 
@@ -30,6 +33,17 @@ def test_features_are_left_out_only_where_the_supports_do_not_need_them(monkeypa
         found = model.predict(query).labels
         assert max(asked) == last
         assert last == 2 or iou(found, truth if last else truth > 0) > 0.9
+
+
+def test_a_vote_drops_a_doubtful_speck_but_neither_a_sure_line_nor_new_paint():
+    gp, network = torch.full((2, 64, 192), -4.0)
+    gp[30:34, 30:34] = network[30:34, 30:34] = 0.4
+    gp[30:32, 70:120], network[30:32, 70:120] = 1.0, 6.0
+    gp[26:38, 150:170], network[26:38, 150:170] = 5.0, -20.0
+    TunedNetwork.vote(SimpleNamespace(share=0.5), gp, network)
+    assert not (gp[:, :64] > 0).any()
+    assert (gp[30:32, 70:120] > 0).all()
+    assert (gp[30:34, 155:165] > 0).all()
 
 
 def test_a_dim_object_keeps_its_size_and_a_faint_patch_is_none():

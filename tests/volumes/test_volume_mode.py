@@ -180,6 +180,17 @@ def test_a_prostate_is_found_across_institutions(real_data, dice):
     assert dice(model.predict(folder / "images/BIDMC_case04.nii.gz").labels, truth) > 0.7
 
 
+@pytest.mark.parametrize(("classes", "passes"), [((1, 2, 3), 1), ((2,), 2)])
+def test_the_transformer_sees_a_scan_once_if_the_structures_fill_it(classes, passes, dice):
+    (image, labels), (query, truth) = ((scan, own * np.isin(own, classes)) for scan, own in (FIRST, SECOND))
+    model, stages = Segmenter(mode="volume", device="cpu"), set()
+    model.add_support(image, labels)
+    model.fit()
+    result = model.predict(query, progress=lambda own: stages.add(own.stage))
+    assert len(stages & {"Finding the structures", "Describing the scan"}) == passes
+    assert dice(result.labels, truth) > 0.75
+
+
 def test_a_gland_of_quite_another_size_is_found_on_a_second_try(real_data):
     folder, model = real_data / "mr/prostate_zones", Segmenter(mode="volume")
     model.add_support(folder / "images/RUNMC_case17.nii.gz", folder / "labels/RUNMC_case17.nii.gz")

@@ -40,6 +40,10 @@ class IntegerLinear(nn.Module):
         self._zeros = torch.zeros(len(integers), dtype=torch.long)
         self._sums, self.linear = integers.sum(1) * self._scales, linear
 
+    def __reduce__(self) -> tuple[type, tuple[nn.Linear]]:
+        """Packed weights cannot be copied or pickled."""
+        return IntegerLinear, (self.linear,)
+
     def forward(self, x: Tensor) -> Tensor:
         """Only the tokens' differences from the mean of their picture are rounded."""
         mean = x.mean(1, keepdim=True)

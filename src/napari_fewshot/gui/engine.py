@@ -18,7 +18,7 @@ from napari_fewshot.image import PlaneIndex
 from napari_fewshot.io.project import Weights
 from napari_fewshot.labels import DEFAULT_THRESHOLD, ClassStyle
 from napari_fewshot.prediction import Prediction
-from napari_fewshot.progress import Progress, ShouldCancel
+from napari_fewshot.progress import Monitor, Progress, ShouldCancel
 from napari_fewshot.quality.suggestion import NOTHING_LEFT
 from napari_fewshot.results_folder import Outputs, ResultsFolder
 
@@ -142,7 +142,7 @@ class Engine:
         if model.network is not request.network:
             segmenter.network = request.network
             model.network = request.network
-        segmenter.fit(progress=send, cancel=cancel)
+        segmenter.conditioned(Monitor(send, cancel))
         return segmenter
 
 

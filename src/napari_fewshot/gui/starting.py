@@ -4,7 +4,7 @@ import gc
 from functools import cache
 from typing import TYPE_CHECKING
 
-from napari_fewshot.libraries import load_torch
+from napari_fewshot.libraries import threads_running
 
 if TYPE_CHECKING:
     from napari_fewshot.segmenter import Segmenter
@@ -19,9 +19,8 @@ def segmenter_class() -> type["Segmenter"]:
     was_enabled = gc.isenabled()
     gc.disable()
     try:
-        load_torch()
-        from napari_fewshot.segmenter import Segmenter
-
+        with threads_running():
+            from napari_fewshot.segmenter import Segmenter
         gc.freeze()
     finally:
         if was_enabled:

@@ -14,6 +14,7 @@ from napari_fewshot.labels import UNKNOWN
 from napari_fewshot.planes.features import TileFeatures
 from napari_fewshot.planes.instant import InstantModel
 from napari_fewshot.planes.plane import PaintedTile, PlaneTile, Support, TurnedTile
+from napari_fewshot.planes.regression import Regression
 from napari_fewshot.planes.tiled import Painting, TiledModel, probabilities
 from napari_fewshot.planes.tuned import TunedNetwork
 from napari_fewshot.progress import Monitor
@@ -79,10 +80,15 @@ class PlaneModel(TiledModel):
         self.tuned = tuned
         return summary
 
+    @torch.no_grad()
+    def for_new_planes(self, fit: _Fit) -> tuple[Regression, int]:
+        """The GP on as few parts of the features as will do, which is chosen and fitted once."""
+        return fit.instant.quick or (fit.instant.full, len(PARTS))
+
     def opinion(self, fit: _Fit, tile: PlaneTile, monitor: Monitor) -> tuple[Tensor, Tensor, Tensor]:
         # A support has all its features already, and a stroke should not wait for a second GP.
-        quick = None if any(tile.key == own.key for own in fit.painting.tiles) else fit.instant.quick
-        (regression, parts), classes = quick or (fit.instant.full, len(PARTS)), fit.painting.classes
+        is_support, classes = any(tile.key == own.key for own in fit.painting.tiles), fit.painting.classes
+        regression, parts = (fit.instant.full, len(PARTS)) if is_support else self.for_new_planes(fit)
         odds, mean, variance = regression.maps(self.features.grid(tile, fit.embedding, monitor, parts))
         if fit.voter and fit.voter[0].share:
             network, posterior = fit.voter

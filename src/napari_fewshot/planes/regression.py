@@ -11,7 +11,7 @@ from napari_fewshot.gp import Posterior
 
 BLOCK = 2  # a cell regresses the 2x2 block of mask values under it
 _STEEPNESS = 10.0
-_FAINT = 0.12  # where a coarse look finds no more of any class, no closer one is taken
+_FAINT = 0.06  # where a coarse look finds no more of any class, no closer one is taken
 
 
 @dataclass(frozen=True)
@@ -43,9 +43,7 @@ class Regression:
         coarse = F.avg_pool2d(grid[None].permute(0, 3, 1, 2), 2)[0].permute(1, 2, 0)
         rough = self.posterior.mean(coarse).permute(2, 0, 1)[None]
         cells = F.interpolate(rough, scale_factor=2, mode="bilinear")[0].permute(1, 2, 0).contiguous()
-        near = F.interpolate(F.max_pool2d(rough.amax(1, keepdim=True), 3, 1, 1), scale_factor=2)[0, 0] > _FAINT
-        if near.any():
-            cells[near] = self.posterior.mean(grid[near])
+        self.posterior.look_closer(cells, lambda rows: grid.flatten(0, 1).index_select(0, rows), _FAINT)
         blocks = F.pixel_shuffle(cells.permute(2, 0, 1), BLOCK)
         mean = _enlarged(blocks, FINEST // BLOCK)
         # The variance is smooth, and costs more than the mean.

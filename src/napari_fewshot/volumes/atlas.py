@@ -10,7 +10,7 @@ from napari_fewshot.progress import Monitor
 from napari_fewshot.volumes import affine, deformable, regression
 from napari_fewshot.volumes.affine import Affine, Landmarks
 from napari_fewshot.volumes.deformable import COARSE, Warp
-from napari_fewshot.volumes.features import TOKENS, Overview, Region, VolumeFeatures, fills, leading_axes, token_size
+from napari_fewshot.volumes.features import Region, VolumeFeatures, fills, leading_axes, token_size
 from napari_fewshot.volumes.grid import Grid, resize
 from napari_fewshot.volumes.prototypes import LocalPrototypes
 from napari_fewshot.volumes.regression import BETWEEN, CELLS_PER_TOKEN, Maps
@@ -41,13 +41,13 @@ class Atlas:
         inside = torch.from_numpy(positions > 0)[..., None]
 
         block = scan.block(extent.centre, extent.with_margin)
-        self._is_wide = fills(scan, block)
-        table = (overview := self.overview_of(scan, monitor)).table
+        self.is_wide = fills(scan, block)
+        table = torch.cat(overview := self.overview_of(scan, monitor), -1)
         near = nearness(inside, scan.grid.cut(table.shape), 0.25 * extent.length)
         self._overview_axes = leading_axes(table, 32, near + 0.1)
         self._overview = Landmarks.of(extent, scan.grid, table @ self._overview_axes, near, 800)
 
-        region = features.region(scan, block, token_size(scan, block), monitor, overview)
+        region = features.region(scan, block, token_size(scan, block), monitor, overview if self.is_wide else None)
         block = region.block
         self.axes = region.learn_axes()
         self.region = region = region.projected(self.axes)
@@ -68,7 +68,7 @@ class Atlas:
 
     def locate(self, query: Scan, monitor: Monitor) -> Affine:
         """Find the structures anywhere in `query`."""
-        table = self.overview_of(query, monitor).table @ self._overview_axes
+        table = torch.cat(self.overview_of(query, monitor), -1) @ self._overview_axes
         tilt = torch.tensor(self.scan.geometry.directions @ query.geometry.directions.T, dtype=torch.float32)
         starts = [Affine.centred(self.extent.centre)]
         for rotation in [torch.eye(3), tilt][: 1 + bool((tilt - torch.eye(3)).abs().max() > _LEAST_TILT)]:
@@ -77,16 +77,19 @@ class Atlas:
 
     def locate_at(self, zoom: float, query: Scan, monitor: Monitor) -> Affine:
         """Find the structures in `query`, given that they are `zoom` times as large there."""
-        table = self.overview_of(query, monitor, zoom).table @ self._overview_axes
+        table = torch.cat(self.overview_of(query, monitor, zoom), -1) @ self._overview_axes
         return affine.search(self._overview, query.grid, table, torch.eye(3), [zoom])[0]
 
-    def overview_of(self, scan: Scan, monitor: Monitor, zoom: float = 1) -> Overview:
-        token = zoom * self.scan.field_of_view / TOKENS
-        return self._features.overview(scan, token, self._is_wide and zoom == 1, monitor)
+    def overview_of(self, scan: Scan, monitor: Monitor, zoom: float = 1) -> list[Tensor]:
+        token = zoom * token_size(self.scan, self.scan.whole)
+        return self._features.overview(scan, token, self.is_wide and zoom == 1, monitor)
+
+    def closer(self, query: Region, start: Affine) -> Affine:
+        return affine.refine(self._landmarks, query.fine, query.table(COARSE, query.grid(1.5)), [start], 0.15)
 
     def align(self, query: Region, start: Affine, monitor: Monitor) -> Warp:
-        closer = affine.refine(self._landmarks, query.fine, query.table(COARSE, query.grid(1.5)), [start], 0.15)
-        return deformable.deform(Warp.rigid(closer, query), self.region, self._nearness, query, self._seed, monitor)
+        rigid = Warp.rigid(self.closer(query, start), query)
+        return deformable.deform(rigid, self.region, self._nearness, query, self._seed, monitor)
 
     def quality(self, query: Region, warp: Warp) -> float:
         return deformable.quality(warp, self.region, self._nearness, query)

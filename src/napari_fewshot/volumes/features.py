@@ -20,7 +20,7 @@ from napari_fewshot.volumes.scan import Block, Scan
 TOKENS = 14  # along a side of a slice
 # The slices that the ConvNeXt and DINOv2 see. What things are changes slowly from one to the next.
 _SLICES = 28, 16
-_OVERVIEW_SLICES, _FINE_SLICES, _BATCH = 8, 80, 4
+_OVERVIEW_SLICES, _FINE_SLICES, _BATCH = (8, 12), 80, 4
 # How many principal components each level keeps. They are the ConvNeXt's three, and DINOv2's early and late blocks.
 _COMPONENTS = {"edges": 12, "texture": 16, "parts": 16, "shapes": 24, "meaning": 32}
 _SMOOTH = "texture", "parts", "shapes", "meaning"  # levels that are read together, on the grid of the first
@@ -62,31 +62,22 @@ class Region:
         return Region(self.scan, self.block, self.fine, self.token, levels)
 
 
-@dataclass(frozen=True, eq=False)
-class Overview:
-    """DINOv2's `levels` on some slices of a whole scan. If it `is_close`, on as many as a region has."""
-
-    levels: list[Tensor]
-    is_close: bool
-
-    @property
-    def table(self) -> Tensor:
-        return torch.cat(self.levels, -1)
-
-
 class VolumeFeatures:
     """Every feature is standardised within its own scan, which removes much of what differs between scanners."""
 
     def __init__(self, frozen: TileFeatures) -> None:
         self.frozen = frozen
 
-    def overview(self, scan: Scan, token: float, is_close: bool, monitor: Monitor) -> Overview:
-        """With tokens as near to the size `token` as is affordable. One that `is_close` can describe a region too."""
+    def overview(self, scan: Scan, token: float, is_close: bool, monitor: Monitor) -> list[Tensor]:
+        """DINOv2 on some slices of the whole scan, with tokens as near to the size `token` as is affordable.
+
+        One that `is_close` has as many slices as a region, and may stand in for the region's own.
+        """
         own = scan.field_of_view / TOKENS
-        counts = (scan.grid.size[1:] / min(max(token, 0.6 * own), 1.5 * own)).clamp(4, 3 * TOKENS)
-        slices = _SLICES[1] if is_close else _OVERVIEW_SLICES
-        shape = (min(scan.grid.shape[0], slices), *(round(float(count)) * COARSEST for count in counts))
-        return Overview(self._meaning(scan, None, shape, "Finding the structures", monitor), is_close)
+        counts = (scan.grid.size / min(max(token, 0.6 * own), 1.5 * own)).clamp(4, 3 * TOKENS)
+        slices = _SLICES[1] if is_close else round(float(counts[0].clamp(*_OVERVIEW_SLICES)))
+        shape = (min(scan.grid.shape[0], slices), *(round(float(count)) * COARSEST for count in counts[1:]))
+        return self._meaning(scan, None, shape, "Finding the structures", monitor)
 
     def region(
         self,
@@ -94,15 +85,15 @@ class VolumeFeatures:
         block: Block,
         token: float,
         monitor: Monitor,
-        overview: Overview | None = None,
+        overview: list[Tensor] | None = None,
         slices: tuple[int, int] = _SLICES,
     ) -> Region:
-        """If the `overview` shows about the same, the region is the whole scan, and DINOv2 need not run again."""
+        """If a close `overview` shows about the same, the region is the whole scan, and DINOv2 need not run again."""
         meaning = None
-        if overview and overview.is_close and fills(scan, block):
-            ratio = float(scan.grid.size[1]) / overview.levels[0].shape[1] / token
+        if overview and fills(scan, block):
+            ratio = float(scan.grid.size[1]) / overview[0].shape[1] / token
             if 1 / _SAME_SIZE < ratio < _SAME_SIZE:
-                block, meaning = scan.whole, overview.levels
+                block, meaning = scan.whole, overview
         native = scan.grid_of(block)
         counts = (native.size[1:] / token).round().clamp(3, 3 * TOKENS).int().tolist()
         shape = (min(native.shape[0], slices[0]), *(count * COARSEST for count in counts))

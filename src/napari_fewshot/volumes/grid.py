@@ -113,9 +113,7 @@ def resize(table: Tensor, shape: Shape) -> Tensor:
     """Interpolate linearly to a finer grid, and average to a coarser one."""
     sides = list(zip(table.shape[:3], shape[:3], strict=True))
     if table.shape[3] > 1 and all(old <= new for old, new in sides) and any(old < new for old, new in sides[1:]):
-        return F.interpolate(table.contiguous()[None].movedim(-1, 1), tuple(shape[:3]), mode="trilinear")[0].movedim(
-            0, -1
-        )
+        return interpolated(table, shape)
     for axis in (2, 1, 0) if math.prod(shape[:3]) > math.prod(table.shape[:3]) else (0, 1, 2):
         old, new = table.shape[axis], shape[axis]
         if old != new:
@@ -123,3 +121,8 @@ def resize(table: Tensor, shape: Shape) -> Tensor:
             weights = (1 - (places[:, None] - torch.arange(old)).abs() / max(1, old / new)).clamp(min=0)
             table = along(axis, weights / weights.sum(1, keepdim=True), table)
     return table
+
+
+def interpolated(table: Tensor, shape: Shape) -> Tensor:
+    """A quicker `resize` that does not average, which for a coarser grid suits only a smooth table."""
+    return F.interpolate(table.contiguous()[None].movedim(-1, 1), tuple(shape[:3]), mode="trilinear")[0].movedim(0, -1)

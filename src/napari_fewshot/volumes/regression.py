@@ -65,10 +65,8 @@ def regress(posterior: Posterior, cells: Cells) -> Maps:
 
 def _mean(posterior: Posterior, cells: Cells) -> Tensor:
     """Most of a region is plain background, where a coarse look will do."""
-    mean = resize(posterior.mean(cells.table([-(-count // 2) for count in cells.shape])), cells.shape).flatten(0, 2)
-    if len(near := (mean.amax(1) > _FAINT).nonzero()[:, 0]):
-        mean[near] = torch.cat([posterior.mean(cells.at(rows)) for rows in near.split(16_384)])
-    return mean.unflatten(0, cells.shape)
+    rough = resize(posterior.mean(cells.table([-(-count // 2) for count in cells.shape])), cells.shape)
+    return posterior.look_closer(rough.contiguous(), cells.at, _FAINT)
 
 
 def with_background(mean: Tensor) -> Tensor:

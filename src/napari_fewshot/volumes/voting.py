@@ -15,7 +15,7 @@ from napari_fewshot.volumes.answer import Answer
 from napari_fewshot.volumes.atlas import Atlas
 from napari_fewshot.volumes.deformable import Warp
 from napari_fewshot.volumes.features import TOKENS, Region, VolumeFeatures
-from napari_fewshot.volumes.grid import resize
+from napari_fewshot.volumes.grid import interpolated, resize
 from napari_fewshot.volumes.regression import Maps
 from napari_fewshot.volumes.scan import Extent, Scan
 from napari_fewshot.volumes.smoothing import along_edges
@@ -27,7 +27,7 @@ _PROTOTYPE_SHARE, _REDRAWN_SHARE = 0.08, 0.6
 _NETWORK_SHARE = 0.45
 _FAR_ZOOMS, _CLEARLY = (0.45, 1.6, 2.3), 1.1  # so odd a size is believed only if it fits this many times better
 # Alignment qualities, and the share of the vote that the aligned labels have at each.
-_QUALITIES, _LABEL_SHARES = (0.6, 0.72, 0.9), (0.22, 0.55, 0.9)
+_QUALITIES, _LABEL_SHARES = (0.6, 0.72, 0.9), (0.3, 0.6, 0.9)
 _NETWORK_SAYS = (1, 1, 0.25)  # a near-perfect alignment draws small structures better than the network does
 
 
@@ -53,17 +53,20 @@ def from_supports(
     atlases = [atlas for _, atlas in named]
 
     def attempt(starts: list[Affine]) -> _Aligned:
-        return _aligned(
-            _region(features, scan, paint, atlases, starts, align, monitor), atlases, starts, align, monitor
-        )
+        return _aligned(_region(features, scan, paint, atlases, starts, monitor), atlases, starts, align, monitor)
+
+    def promise(starts: list[Affine]) -> float:
+        raw = _region(features, scan, paint, atlases, starts, monitor)
+        pairs = zip(atlases, starts, strict=True)
+        return max(atlas.closer(raw.projected(atlas.axes), start).score for atlas, start in pairs)
 
     found = attempt(
         [atlas.locate(scan, monitor) if align else Affine.centred(atlas.extent.centre) for atlas in atlases]
     )
     if align and max(found.qualities) < LEAST_QUALITY:
         # Features at one scale do not find structures of quite another, such as an enlarged gland.
-        others = (attempt([atlas.locate_at(zoom, scan, monitor) for atlas in atlases]) for zoom in _FAR_ZOOMS)
-        other = max(others, key=lambda own: max(own.qualities))
+        others = ([atlas.locate_at(zoom, scan, monitor) for atlas in atlases] for zoom in _FAR_ZOOMS)
+        other = attempt(max(others, key=promise))
         found = other if max(other.qualities) > _CLEARLY * max(found.qualities) else found
     regions, warps, qualities = found.regions, found.warps, found.qualities
     weights = (torch.tensor(qualities) * _CHOOSINESS).softmax(0).tolist()
@@ -107,7 +110,6 @@ def _region(
     paint: np.ndarray | None,
     atlases: list[Atlas],
     starts: list[Affine],
-    align: bool,
     monitor: Monitor,
 ) -> Region:
     """Describe the part of `scan` where the better supports have found their structures, at their scale."""
@@ -122,14 +124,14 @@ def _region(
     block = scan.block((low + high) / 2, high - low)
     token = np.mean([atlas.region.token * float(start.shape.det()) ** (1 / 3) for atlas, start in found])
     widest = float(scan.grid_of(block).size[1:].prod().sqrt()) / (1.5 * TOKENS)
-    overview = found[0][0].overview_of(scan, monitor) if align else None
+    overview = next((atlas.overview_of(scan, monitor) for atlas, _ in found if atlas.is_wide), None)
     return features.region(scan, block, max(float(token), widest), monitor, overview)
 
 
 def _joined(region: Region, labels: Tensor, looks: Tensor, trust: float, length: float, seed: int) -> Tensor:
     """Scores in which the aligned `labels` have the share `trust`, redrawn. Only `labels` are on the fine grid."""
     share = _REDRAWN_SHARE * (1 - trust) / (1 - _LABEL_SHARES[0])
-    rough = looks.lerp(regression.with_background(resize(labels, looks.shape)), trust)
+    rough = looks.lerp(regression.with_background(interpolated(labels, looks.shape)), trust)
     others = ((1 - trust) * looks).lerp(regression.redrawn(region, rough, length, seed), share)
     scores = resize(others, labels.shape)
     scores[..., 1:].add_(labels, alpha=trust * (1 - share))
