@@ -18,7 +18,7 @@ class Hardware:
 
     @property
     def prefers_integers(self) -> bool:
-        """An x86 processor without bfloat16 multiplies 8-bit integers at least twice as fast as float32."""
+        """An x86 processor without bfloat16 multiplies 8-bit integers about twice as fast as float32."""
         is_x86 = torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512") and torch.backends.mkldnn.is_available()
         return self.device.type == "cpu" and self.dtype == torch.float32 and is_x86
 

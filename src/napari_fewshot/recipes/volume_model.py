@@ -22,7 +22,7 @@ from napari_fewshot.volumes.cells import Cells
 from napari_fewshot.volumes.grid import resize
 from napari_fewshot.volumes.output import STEEPNESS, on_voxels
 from napari_fewshot.volumes.scan import Scan
-from napari_fewshot.volumes.support import VolumeSupport, as_query, classes_of, image_key
+from napari_fewshot.volumes.support import VolumeSupport, as_query, image_key, taught_classes
 
 _INDUCING, _REACH = 512, 0.35  # the GP's length in space, in halves of the box
 
@@ -45,7 +45,7 @@ class PrototypeModel(BaseModel):
         old, network, design = self._fit, self.in_use, self.design
         if old and old.network is network and [own.key for own in old.supports] == [own.key for own in supports]:
             return old
-        classes = classes_of(supports)
+        classes = taught_classes(supports)
         if len(supports[0].voxels) != design.channels:
             raise FewShotError(f"The base is for {design.channels} channel(s), not {len(supports[0].voxels)}.")
         if design.variant == "supervised" and (others := set(classes) - set(design.classes)):

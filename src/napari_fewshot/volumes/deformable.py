@@ -57,6 +57,26 @@ class Warp:
         return self.affine.to_support(grid.points()) + resize(self.shifts, grid.shape)
 
 
+@dataclass(frozen=True, eq=False)
+class _Batch:
+    """Some of a query's points: where the affine map puts them, their features, and the field's cells around them."""
+
+    start: Tensor
+    features: Tensor
+    corners: Tensor
+    shares: Tensor
+    weights: Tensor
+
+    def pull(self, shifts: Tensor, box: Grid, table: Tensor) -> Tensor:
+        """The gradient in `shifts` of the points' mean likeness to the support's `table`."""
+        vectors = shifts.flatten(0, 2)
+        moved = self.start + F.embedding_bag(self.corners, vectors, per_sample_weights=self.shares, mode="sum")
+        say = self.shares * (self.weights / self.weights.sum())[:, None]
+        pulls = box.likeness(table, moved, self.features)[1].T[..., None] * say
+        total = torch.zeros(3, len(vectors)).index_add_(1, self.corners.flatten(), pulls.flatten(1))
+        return total.T.reshape(shifts.shape)
+
+
 def deform(warp: Warp, support: Region, nearness: Tensor, query: Region, seed: int, monitor: Monitor) -> Warp:
     """Climb the cosine similarity, most of all where `nearness` on the support is high, at a price for strain."""
     generator, field, shifts = torch.Generator().manual_seed(seed), warp.grid, warp.shifts
@@ -72,19 +92,14 @@ def deform(warp: Warp, support: Region, nearness: Tensor, query: Region, seed: i
         fixed = F.normalize(query.cells(stage.recipe, grid).at(rows))
         corners, ends = field.corners(points)
         sample = warp.affine.to_support(points), fixed, corners, corner_weights(*ends), weights
-        batches = [[own[turn::_TURNS].contiguous() for own in sample] for turn in range(min(_TURNS, len(rows)))]
+        batches = [
+            _Batch(*(own[turn::_TURNS].contiguous() for own in sample)) for turn in range(min(_TURNS, len(rows)))
+        ]
         momentum = energy = torch.zeros(())
         for step in range(stage.steps):
             monitor.check()
-            start, fixed, corners, shares, weights = batches[step % len(batches)]
-            moved = start + F.embedding_bag(corners, shifts.flatten(0, 2), per_sample_weights=shares, mode="sum")
-            pulls = support.fine.likeness(moving, moved, fixed)[1].T[..., None] * (
-                shares * (weights / weights.sum())[:, None]
-            )
-            slope = stage.stiffness * strain_slope(shifts, field)
-            slope.view(-1, 3).sub_(
-                torch.zeros(3, shifts[..., 0].numel()).index_add_(1, corners.flatten(), pulls.flatten(1)).T
-            )
+            pull = batches[step % len(batches)].pull(shifts, support.fine, moving)
+            slope = stage.stiffness * strain_slope(shifts, field) - pull
             # Adam, but on a smoothed gradient and with one scale per vector, which keeps the field smooth.
             slope = field.blur(slope, stage.smoothing * query.token)
             momentum = momentum.lerp(slope, 0.3 if step else 1.0)

@@ -56,7 +56,7 @@ class Grid:
     def likeness(self, table: Tensor, points: Tensor, features: Tensor) -> tuple[Tensor, Tensor]:
         """The cosines of `table` at `points` (N, 3) with unit `features` (N, D), and their gradients (N, 3).
 
-        Alignment spends its time here, and would take three times as long with autograd.
+        Alignment spends its time here, and is slower with autograd.
         """
         grid, change, products = self.cut(table.shape), torch.tensor([[-1.0], [1.0]]), []
         rows, ends = grid.corners(points)
@@ -73,9 +73,8 @@ class Grid:
         inverse = along_itself[:, :1].clamp(min=1e-6).rsqrt()
         cosines = towards[:, :1] * inverse
         inside = (points - grid.centre).abs() < (grid.size - grid.spacing) / 2
-        return cosines[:, 0], (
-            towards[:, 1:] - cosines * inverse * along_itself[:, 1:]
-        ) * inverse * inside / grid.spacing
+        per_cell = (towards[:, 1:] - cosines * inverse * along_itself[:, 1:]) * inverse
+        return cosines[:, 0], per_cell * inside / grid.spacing
 
     def corners(self, points: Tensor) -> tuple[Tensor, Tensor]:
         """The flat indices (N, 8) of the cells around each of `points` (N, 3), and their weights along each axis."""

@@ -19,7 +19,7 @@ from napari_fewshot.volumes.atlas import Atlas
 from napari_fewshot.volumes.features import VolumeFeatures
 from napari_fewshot.volumes.output import on_voxels
 from napari_fewshot.volumes.scan import Scan
-from napari_fewshot.volumes.support import VolumeSupport, as_query, classes_of, image_key
+from napari_fewshot.volumes.support import VolumeSupport, as_query, image_key, taught_classes
 from napari_fewshot.volumes.tuned import VolumeNetwork
 
 
@@ -54,7 +54,7 @@ class VolumeModel:
     @torch.no_grad()
     def fit(self, supports: list[VolumeSupport], monitor: Monitor) -> _Fit:
         """Prepare the complete supports. The others are completed when another scan needs them."""
-        classes = classes_of(supports)
+        classes = taught_classes(supports)
         fit, old = _Fit(supports, classes, supports[0].geometry.slice_normal), self._fit
         if old and (old.classes, old.normal) == (classes, fit.normal):
             same = [support.key for support in old.supports] == [support.key for support in supports]

@@ -24,15 +24,12 @@ def on_voxels(
     tables = [resize(own, (count, *own.shape[1:3])).movedim(-1, 1) for own in (maps.scores, maps.mean, maps.variance)]
     for index, target in enumerate(upright[(slice(None), *block)].swapaxes(0, 1)):
         scores, mean, variance = (table[index] for table in tables)
-        likely = (
-            ((scores - scores.amax(0)).amax((1, 2)) > -_HOPELESS).index_fill(0, torch.tensor(0), True).nonzero()[:, 0]
-        )
-        felt = (mean.abs().amax((1, 2)) > _NEGLIGIBLE).nonzero()[:, 0]
-        chances = (resized(scores[likely], plane) * STEEPNESS).softmax(0)[1:]
-        target[likely[1:].numpy() - 1] = chances.numpy()
-        target[[*(felt + classes).tolist(), -1]] = resized(
-            torch.cat([mean[felt], resized(variance, mean.shape[1:])]), plane
-        ).numpy()
+        is_likely = (scores - scores.amax(0)).amax((1, 2)) > -_HOPELESS
+        is_likely[0] = True
+        likely, felt = is_likely.nonzero()[:, 0], (mean.abs().amax((1, 2)) > _NEGLIGIBLE).nonzero()[:, 0]
+        target[likely[1:].numpy() - 1] = (resized(scores[likely], plane) * STEEPNESS).softmax(0)[1:].numpy()
+        moments = torch.cat([mean[felt], resized(variance, mean.shape[1:])])
+        target[[*(felt + classes).tolist(), -1]] = resized(moments, plane).numpy()
     if paint is not None:
         for index in np.flatnonzero((paint >= 0).any((1, 2))).tolist():
             own = paint[index] == np.arange(1, classes + 1)[:, None, None]

@@ -51,7 +51,7 @@ def image_key(voxels: np.ndarray, geometry: Geometry) -> tuple[tuple[int, ...], 
     return digest(geometry.turn(voxels, geometry.upright(2)))
 
 
-def classes_of(supports: list[VolumeSupport]) -> tuple[int, ...]:
+def taught_classes(supports: list[VolumeSupport]) -> tuple[int, ...]:
     """What `supports` teach, unless they disagree in their channels."""
     classes = classes_to_learn({value for support in supports for value in support.example.values}, "volume")
     shared_count((len(support.voxels) for support in supports), "supports")
